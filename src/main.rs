@@ -13,11 +13,13 @@ mod job;
 mod link;
 mod mpi;
 mod plan;
+mod process_tree;
 mod report;
 mod runtime;
 mod supervisor;
 mod sys;
 #[cfg(test)]
 mod tests;
+mod training;
 
 use app::main;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::Step;
 use crate::base::error::{Error, Result, describe};
+use crate::base::node::{Node, NodeRole};
 use crate::base::{limits, text};
 use crate::cli::Options;
 use crate::host::Host;
@@ -15,7 +16,6 @@ use crate::link::trust::Key;
 use crate::link::{Config, TOKEN_VARIABLE};
 use crate::plan::{Plan, PlanInputs};
 use crate::runtime::{Endpoint, LinkDriver, Listener, SignalSource};
-use crate::supervisor::verdict::{Duty, Node};
 use crate::sys::runtime::random_bytes;
 
 /// The last port of the block that is derived for a job on shared nodes.
@@ -29,13 +29,13 @@ pub struct Membership {
 }
 
 pub fn node(job: &Job, host: &Host, is_linked: bool) -> Node {
-    let duty = match job.role.get().filter(|_| is_linked) {
-        Some(Role::Ps) => Duty::Server,
-        Some(Role::Evaluator) => Duty::Evaluator,
-        _ => Duty::Trainer,
+    let role = match job.role.get().filter(|_| is_linked) {
+        Some(Role::Ps) => NodeRole::Server,
+        Some(Role::Evaluator) => NodeRole::Evaluator,
+        _ => NodeRole::Trainer,
     };
-    let index = if duty == Duty::Trainer { job.node_rank.get() } else { job.role_index.get() };
-    Node { duty, index, host: host.name() }
+    let index = if role == NodeRole::Trainer { job.node_rank.get() } else { job.role_index.get() };
+    Node { role, index, host: host.name() }
 }
 
 /// `None` where this trainit sees the whole job, or no option needs the others.
@@ -139,7 +139,7 @@ impl Membership {
                 Error::new(problem, "give all nodes another --link-port")
             })
         };
-        let listener = ((node.duty, node.index) == (Duty::Trainer, Some(0))).then(listen);
+        let listener = ((node.role, node.index) == (NodeRole::Trainer, Some(0))).then(listen);
         LinkDriver::new(self.config, self.endpoint, listener)
     }
 }

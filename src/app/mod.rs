@@ -24,13 +24,13 @@ use crate::base::signal::SignalSet;
 use crate::cli::{self, Action};
 use crate::mpi::agent;
 use crate::plan::PlanInputs;
-use crate::report::Outcome;
+use crate::report::Report;
 use crate::runtime::{logging, output};
 use crate::sys;
 use crate::sys::signals;
 
 /// A step that fails, or is stopped, ends the run with its outcome.
-type Step<T> = Result<T, Box<Outcome>>;
+type Step<T> = Result<T, Box<Report>>;
 
 /// Called by `sys::entry`. Returns the exit status.
 pub fn main(arguments: Vec<OsString>) -> u8 {

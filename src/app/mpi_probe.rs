@@ -31,14 +31,14 @@ pub fn probe(mpirun: &OsStr, inputs: &PlanInputs, signals: &mut SignalSource) ->
         capture: Some(answer.try_clone().map_err(io_failed)?.into()),
         ..Launch::default()
     };
-    let outcome = preparation::run(
+    let report = preparation::run(
         "mpirun --version",
         vec![path.into(), "--version".into()],
         launch,
         inputs,
         signals,
     )?;
-    if let Some(error) = outcome.error() {
+    if let Some(error) = report.error() {
         return Err(failed(error.to_string()).into());
     }
     let mut said = Vec::new();

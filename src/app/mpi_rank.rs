@@ -15,7 +15,7 @@ use crate::job::VARIABLE_PREFIX;
 use crate::mpi::agent::{AGENT_VARIABLES, FLAG, RELAYED_STOP};
 use crate::mpi::{bundle, hydra};
 use crate::plan::dmlc_mpi;
-use crate::supervisor::{Ending, Leftovers, Policy};
+use crate::supervisor::{Leftovers, Outcome, Policy};
 use crate::sys::signals;
 
 /// This trainit is a rank of a job that an outer one passed through mpirun.
@@ -80,14 +80,14 @@ impl MpiRank {
 
     /// Tells mpirun how this rank ended, and returns the status to exit with. The log and the
     /// reports have had the real one.
-    pub fn leave(&self, ending: &Ending) -> u8 {
-        if ending.was_relayed {
+    pub fn leave(&self, outcome: &Outcome) -> u8 {
+        if outcome.was_relayed {
             // Any other would have Open MPI kill the ranks that are still saving.
             return 0;
         }
-        if ending.status != 0 && !ending.is_stop() {
+        if outcome.status != 0 && !outcome.is_stop() {
             match &self.hydra {
-                Some(hydra) => hydra.abort(ending.status),
+                Some(hydra) => hydra.abort(outcome.status),
                 // Hydra gave no connection (-pmi-port), so a death by signal is all that it heeds.
                 None if self.is_dmlc && !self.gets_relayed_stop => {
                     let _ = signals::send(getpid(), Signal::KILL);
@@ -95,7 +95,7 @@ impl MpiRank {
                 None => {}
             }
         }
-        ending.status
+        outcome.status
     }
 }
 

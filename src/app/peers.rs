@@ -9,7 +9,7 @@ use crate::base::error::{Error, describe};
 use crate::base::text;
 use crate::host::resolver::Lookups;
 use crate::job::{Job, Known, address};
-use crate::report::Outcome;
+use crate::report::Report;
 use crate::runtime::SignalSource;
 use crate::sys::wait;
 
@@ -48,7 +48,7 @@ pub fn wait(
     mut missing: Vec<String>,
     timeout: Duration,
     signals: &mut SignalSource,
-) -> Result<(), Box<Outcome>> {
+) -> Result<(), Box<Report>> {
     let started = Instant::now();
     let (deadline, mut pause, mut has_spoken) = (started + timeout, FIRST_PAUSE, false);
     signals.listen();
@@ -67,7 +67,7 @@ pub fn wait(
             .map(|(name, _)| name.to_owned())
             .collect();
         if let Some(signal) = signals.take_endings().pop() {
-            return Err(Outcome::stopped_before_start(signal).into());
+            return Err(Report::stopped_before_start(signal).into());
         }
         if missing.is_empty() {
             if pause > FIRST_PAUSE {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Step;
 use crate::plan::PlanInputs;
-use crate::report::Outcome;
+use crate::report::Report;
 use crate::runtime::{self, Launch, SignalSource, WorkerCommand};
 use crate::supervisor::{Policy, WorkerSpec};
 
@@ -19,7 +19,7 @@ pub fn run(
     launch: Launch,
     inputs: &PlanInputs,
     signals: &mut SignalSource,
-) -> Step<Outcome> {
+) -> Step<Report> {
     let spec = WorkerSpec { name: name.to_owned(), ..WorkerSpec::default() };
     let workers = vec![WorkerCommand { spec, argv, environment: Vec::new() }];
     let policy = Policy {
@@ -27,9 +27,9 @@ pub fn run(
         is_preparation: true,
         ..Policy::default()
     };
-    let outcome = runtime::run(Launch { workers, policy, ..launch }, signals);
-    match outcome.ending.stop_signal {
-        Some(signal) => Err(Outcome::stopped_before_start(signal).into()),
-        None => Ok(outcome),
+    let report = runtime::run(Launch { workers, policy, ..launch }, signals);
+    match report.outcome.stop_signal {
+        Some(signal) => Err(Report::stopped_before_start(signal).into()),
+        None => Ok(report),
     }
 }

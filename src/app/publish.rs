@@ -11,7 +11,7 @@ use nix::libc::O_NONBLOCK;
 use crate::base::error::describe;
 use crate::detect;
 use crate::host::Host;
-use crate::report::{Outcome, error_file, failure_file, json};
+use crate::report::{Report, error_file, failure_file, json};
 use crate::runtime::output::{self, Stream, Writer};
 use crate::sys::{descriptors, files};
 
@@ -33,8 +33,8 @@ impl ReportFile {
         Self { path, inherited }
     }
 
-    pub fn write(self, outcome: &Outcome) {
-        if let Err(error) = self.try_write(json::render(outcome).as_bytes()) {
+    pub fn write(self, report: &Report) {
+        if let Err(error) = self.try_write(json::render(report).as_bytes()) {
             warn!("cannot write the report to {}: {}", self.path.display(), describe(&error));
         }
     }
@@ -62,15 +62,15 @@ impl ReportFile {
 }
 
 /// `error_file` is trainit's own `TORCHELASTIC_ERROR_FILE`.
-pub fn failure(outcome: &Outcome, host: &Host, error_file: Option<&Path>) {
-    if outcome.kind() == "succeeded" {
+pub fn failure(report: &Report, host: &Host, error_file: Option<&Path>) {
+    if report.kind() == "succeeded" {
         return;
     }
-    outcome.log();
+    report.log();
     for file in detect::failure_files(host) {
-        failure_file::write(&file, outcome);
+        failure_file::write(&file, report);
     }
-    if let Some((path, text)) = error_file.zip(error_file::render(outcome))
+    if let Some((path, text)) = error_file.zip(error_file::render(report))
         && let Err(error) = files::replace(path, text.as_bytes(), 0o666)
     {
         warn!("cannot write {} ({}): {}", path.display(), error_file::VARIABLE, describe(&error));

@@ -21,7 +21,7 @@ pub struct Files {
     pub own_error_file: Option<PathBuf>,
 }
 
-pub fn equip(
+pub fn prepare_files(
     launch: &mut Launch,
     plan: &Plan,
     inputs: &PlanInputs,

@@ -18,7 +18,7 @@ use crate::cli::{self, Options};
 use crate::host::Host;
 use crate::plan::env_file::{self, Destination};
 use crate::plan::{Plan, PlanInputs, dmlc_mpi, explain, mpi_passing};
-use crate::report::Outcome;
+use crate::report::Report;
 use crate::runtime::{self, Launch, SignalSource, WorkerCommand, output, program};
 use crate::supervisor::verdict::Cause;
 use crate::supervisor::{Leftovers, WorkerSpec};
@@ -33,7 +33,7 @@ pub struct Run {
     inputs: PlanInputs,
     options: Options,
     mpi_rank: Option<MpiRank>,
-    report: Option<ReportFile>,
+    report_file: Option<ReportFile>,
     error_file: Option<PathBuf>,
     early_failure_hint: Option<&'static str>,
     /// Files that go when trainit does.
@@ -46,35 +46,35 @@ pub fn run(
     mpi_rank: Option<MpiRank>,
     arguments: &[OsString],
 ) -> u8 {
-    let report = options.report.take().map(ReportFile::new);
+    let report_file = options.report.take().map(ReportFile::new);
     let mut run = Run {
         inputs,
         options,
         mpi_rank,
-        report,
+        report_file,
         error_file: None,
         early_failure_hint: None,
         temporaries: Vec::new(),
     };
-    let outcome = run.execute(arguments).unwrap_or_else(|outcome| *outcome);
+    let report = run.execute(arguments).unwrap_or_else(|report| *report);
     run.temporaries.clear();
-    publish::failure(&outcome, &run.inputs.host, run.error_file.as_deref());
-    if let Some(hint) = run.early_failure_hint.filter(|_| has_raised_at_once(&outcome)) {
+    publish::failure(&report, &run.inputs.host, run.error_file.as_deref());
+    if let Some(hint) = run.early_failure_hint.filter(|_| has_raised_at_once(&report)) {
         info!("{hint}");
     }
-    if let Some(report) = run.report {
-        report.write(&outcome);
+    if let Some(file) = run.report_file {
+        file.write(&report);
     }
-    let ending = &outcome.ending;
-    if ending.stop_signal == Some(Signal::INT) && ending.status == Signal::INT.exit_status() {
+    let outcome = &report.outcome;
+    if outcome.stop_signal == Some(Signal::INT) && outcome.status == Signal::INT.exit_status() {
         output::drain();
         runtime::die_of_interrupt();
     }
-    leave(&outcome, run.mpi_rank.as_ref())
+    leave(&report, run.mpi_rank.as_ref())
 }
 
-fn has_raised_at_once(outcome: &Outcome) -> bool {
-    matches!(outcome.ending.cause(), Some(Cause::Failure(worker))
+fn has_raised_at_once(report: &Report) -> bool {
+    matches!(report.outcome.cause(), Some(Cause::Failure(worker))
         if worker.exit == Exit::Code(1) && worker.ran_for < IMPORT_TIME)
 }
 
@@ -85,28 +85,28 @@ pub fn refuse(
     env: Environment,
     mpi_rank: Option<&MpiRank>,
 ) -> u8 {
-    let outcome = Outcome::from(error);
-    let report = cli::salvage::report_path(arguments, &env);
+    let report = Report::from(error);
+    let report_path = cli::salvage::report_path(arguments, &env);
     // Anywhere else this may be a typo at a prompt, which is no cause for the job's end.
     if runtime::is_pid_1() {
-        publish::failure(&outcome, &Host::new(env, None, None), None);
+        publish::failure(&report, &Host::new(env, None, None), None);
     } else {
-        outcome.log();
+        report.log();
     }
-    if let Some(path) = report {
-        ReportFile::new(path).write(&outcome);
+    if let Some(path) = report_path {
+        ReportFile::new(path).write(&report);
     }
-    leave(&outcome, mpi_rank)
+    leave(&report, mpi_rank)
 }
 
-fn leave(outcome: &Outcome, mpi_rank: Option<&MpiRank>) -> u8 {
+fn leave(report: &Report, mpi_rank: Option<&MpiRank>) -> u8 {
     // The cause must be out before mpirun hears of a failure, and ends everything.
     output::drain();
-    mpi_rank.map_or(outcome.ending.status, |rank| rank.leave(&outcome.ending))
+    mpi_rank.map_or(report.outcome.status, |rank| rank.leave(&report.outcome))
 }
 
 impl Run {
-    fn execute(&mut self, arguments: &[OsString]) -> Step<Outcome> {
+    fn execute(&mut self, arguments: &[OsString]) -> Step<Report> {
         if let Some(signal) = self.options.parent_death {
             follow_parent(signal);
         }
@@ -116,7 +116,8 @@ impl Run {
             let before = std::mem::replace(&mut self.options, cli::parse(arguments, &env)?);
             self.inputs.continue_with(std::mem::take(&mut self.options.plan), env, unset);
             // Paths that were resolved before the script ran stay.
-            self.report = self.report.take().or(self.options.report.take().map(ReportFile::new));
+            self.report_file =
+                self.report_file.take().or(self.options.report.take().map(ReportFile::new));
             let recovery = &mut self.options.recovery;
             recovery.log_dir = before.recovery.log_dir.or(recovery.log_dir.take());
             recovery.status_file = before.recovery.status_file.or(recovery.status_file.take());
@@ -132,7 +133,7 @@ impl Run {
         if self.inputs.options.exec {
             return Err(become_worker(launch, signals));
         }
-        let files = recovery::equip(&mut launch, &plan, &self.inputs, &self.options)?;
+        let files = recovery::prepare_files(&mut launch, &plan, &self.inputs, &self.options)?;
         self.temporaries.extend(files.temporary_status);
         self.error_file = files.own_error_file;
         self.early_failure_hint = plan.early_failure_hint;
@@ -257,12 +258,12 @@ fn follow_parent(signal: Signal) {
 fn become_worker(
     Launch { mut workers, mut environment, .. }: Launch,
     mut source: SignalSource,
-) -> Box<Outcome> {
+) -> Box<Report> {
     // As PID 1 the worker would ignore a stop signal that came before its handler.
     source.listen();
     signals::set_mask(SignalSet::ALL);
     if let Some(signal) = source.take_endings().pop() {
-        return Outcome::stopped_before_start(signal).into();
+        return Report::stopped_before_start(signal).into();
     }
     let _ = nix::sys::prctl::set_child_subreaper(false);
     output::drain();

@@ -16,7 +16,7 @@ use crate::base::error::{Error, Result, describe};
 use crate::base::{shell, text};
 use crate::host::read_bounded;
 use crate::plan::{Plan, PlanInputs};
-use crate::report::Outcome;
+use crate::report::Report;
 use crate::runtime::{Launch, SignalSource, program};
 use crate::sys::descriptors::inheritable_copy;
 use crate::sys::files::{self, Temporary};
@@ -28,7 +28,7 @@ const SHELLS_OWN: [&str; 3] = ["_", "SHLVL", "OLDPWD"];
 pub fn run(
     inputs: &PlanInputs,
     signals: &mut SignalSource,
-) -> Result<(Environment, Vec<OsString>), Box<Outcome>> {
+) -> Result<(Environment, Vec<OsString>), Box<Report>> {
     let PlanInputs { host, options, .. } = inputs;
     let environment = program::environment(Plan::for_setup(inputs)?);
     let shell = ["bash", "/bin/bash", "sh", "/bin/sh"].into_iter().find_map(|name| {
@@ -60,7 +60,7 @@ pub fn run(
     let text = shell_text(&scripts, &files::own_path().map_err(failed)?, for_shell.as_raw_fd());
     let argv = vec![shell.into(), "-c".into(), text, "trainit".into()];
     let launch = Launch { environment, ..Launch::default() };
-    let outcome = super::preparation::run("the set-up script", argv, launch, inputs, signals)?;
+    let report = super::preparation::run("the set-up script", argv, launch, inputs, signals)?;
 
     let mut bytes = Vec::new();
     records.rewind().and_then(|()| records.read_to_end(&mut bytes)).map_err(failed)?;
@@ -72,17 +72,16 @@ pub fn run(
             Ok((with_changes(host.env.clone(), before, after), unset.collect()))
         }
         (_, script) => {
-            Err(failure(script.map_or(Path::new("--source"), |script| &script.path), outcome)
-                .into())
+            Err(failure(script.map_or(Path::new("--source"), |script| &script.path), report).into())
         }
     }
 }
 
-fn failure(script: &Path, outcome: Outcome) -> Error {
+fn failure(script: &Path, report: Report) -> Error {
     let script = script.display();
-    match outcome.error().cloned() {
+    match report.error().cloned() {
         Some(error) => error,
-        None if outcome.ending.status == 0 => Error::new(
+        None if report.outcome.status == 0 => Error::new(
             format!(
                 "the set-up script {script} ended its shell with exit or exec, so its variables \
                  are lost"
@@ -92,7 +91,7 @@ fn failure(script: &Path, outcome: Outcome) -> Error {
         None => Error::new(
             format!(
                 "the set-up script {script} failed with status {}, so nothing was started",
-                outcome.ending.status
+                report.outcome.status
             ),
             "a script's status is that of its last command",
         ),

@@ -4,6 +4,7 @@ pub mod env;
 pub mod error;
 pub mod json;
 pub mod limits;
+pub mod node;
 pub mod process;
 pub mod shell;
 pub mod signal;

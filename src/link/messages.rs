@@ -6,10 +6,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::Error;
+use crate::base::node::Node;
 use crate::base::signal::Signal;
 use crate::supervisor::WorkerView;
-use crate::supervisor::verdict::{Node, NodeReport, Reason, Verdict};
-use crate::supervisor::watch::Pulse;
+use crate::supervisor::verdict::{CauseKind, NodeReport, Verdict};
+use crate::supervisor::watchdog::Liveness;
 
 pub const VERSION: u32 = 1;
 
@@ -98,14 +99,14 @@ pub enum NodeStage {
     #[default]
     Ready,
     Running {
-        pulse: Pulse,
-        is_talkative: bool,
+        liveness: Liveness,
+        has_reported_progress: bool,
     },
-    Stopping(Reason),
+    Stopping(CauseKind),
     Ended {
-        reason: Reason,
+        reason: CauseKind,
         report: Box<NodeReport>,
-        pulse: Pulse,
+        liveness: Liveness,
     },
     Concluding,
 }
@@ -124,7 +125,7 @@ pub struct JobState {
 pub enum JobPhase {
     Gathering,
     Running,
-    Stopping(Reason),
+    Stopping(CauseKind),
     Over,
 }
 
@@ -158,7 +159,7 @@ pub enum Presence {
 }
 
 impl NodeStage {
-    pub fn reason(&self) -> Option<Reason> {
+    pub fn reason(&self) -> Option<CauseKind> {
         match self {
             Self::Stopping(reason) | Self::Ended { reason, .. } => Some(*reason),
             _ => None,

@@ -20,8 +20,8 @@ use trust::Key;
 use wire::Frame;
 
 use crate::base::error::Error;
+use crate::base::node::Node;
 use crate::base::text;
-use crate::supervisor::verdict::Node;
 use crate::supervisor::{Level, Order, Recovery, Supervisor};
 
 pub const TOKEN_VARIABLE: &str = "TRAINIT_LINK_TOKEN";

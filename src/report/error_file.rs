@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::Outcome;
+use super::Report;
 use crate::base::process::Exit;
 use crate::base::text;
-use crate::supervisor::evidence::Exception;
+use crate::training::evidence::Exception;
 
 pub const VARIABLE: &str = "TORCHELASTIC_ERROR_FILE";
 const MESSAGE_BYTES: usize = 2 << 10;
@@ -27,8 +27,8 @@ pub fn parse(bytes: &[u8]) -> Option<Exception> {
 }
 
 /// What goes to trainit's own error file, if the worker that failed first recorded an exception.
-pub fn render(outcome: &Outcome) -> Option<String> {
-    let worker = outcome.ending.subject().filter(|_| outcome.ending.status != 0)?;
+pub fn render(report: &Report) -> Option<String> {
+    let worker = report.outcome.subject().filter(|_| report.outcome.status != 0)?;
     let Exception { message, traceback } = worker.exception.as_ref()?;
     let code = match worker.exit {
         Exit::Code(code) => i32::from(code),

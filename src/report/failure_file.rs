@@ -7,23 +7,23 @@ use std::os::unix::fs::OpenOptionsExt;
 use log::warn;
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 
-use super::Outcome;
+use super::Report;
 use super::wording::QUOTE;
 use crate::base::error::describe;
 use crate::base::text;
 use crate::job::FailureFile;
 
-pub fn write(file: &FailureFile, outcome: &Outcome) {
-    if let Err(error) = try_write(file, outcome)
+pub fn write(file: &FailureFile, report: &Report) {
+    if let Err(error) = try_write(file, report)
         && error.kind() != io::ErrorKind::NotFound
     {
         warn!("cannot write {}: {}", file.path.display(), describe(&error));
     }
 }
 
-fn try_write(file: &FailureFile, outcome: &Outcome) -> io::Result<()> {
-    let mut cause = outcome.public_cause();
-    if cause.is_empty() || outcome.ending.status == 0 && !file.takes_stops {
+fn try_write(file: &FailureFile, report: &Report) -> io::Result<()> {
+    let mut cause = report.public_cause();
+    if cause.is_empty() || report.outcome.status == 0 && !file.takes_stops {
         return Ok(());
     }
     // In place, since it may be a mount.
@@ -35,7 +35,7 @@ fn try_write(file: &FailureFile, outcome: &Outcome) -> io::Result<()> {
     if opened.metadata()?.len() > 0 {
         return Ok(());
     }
-    let last_lines = outcome.ending.subject().map_or(&[][..], |worker| &worker.last_lines);
+    let last_lines = report.outcome.subject().map_or(&[][..], |worker| &worker.last_lines);
     // They follow, as many as fit.
     cause.retain(|line| last_lines.is_empty() || !line.starts_with(QUOTE));
     let cause: Vec<_> = cause.iter().map(|line| text::printable(line)).collect();

@@ -5,14 +5,15 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Outcome, wording};
+use super::{Report, wording};
+use crate::base::node::{Node, NodeRole};
 use crate::base::process::Exit;
-use crate::supervisor::verdict::{Cause, Duty, Node, Verdict, WorkerEnd};
+use crate::supervisor::verdict::{Cause, Verdict, WorkerEnd};
 
 const SCHEMA: u32 = 1;
 
 #[derive(Serialize)]
-struct Report<'a> {
+struct ReportJson<'a> {
     schema: u32,
     outcome: &'static str,
     exit_code: u8,
@@ -90,7 +91,9 @@ impl AttemptRecord {
 impl<'a> FirstFailure<'a> {
     pub fn of(cause: &'a Cause) -> Self {
         let on = |node: Option<&'a Node>| Self {
-            node_rank: node.filter(|node| node.duty == Duty::Trainer).and_then(|node| node.index),
+            node_rank: node
+                .filter(|node| node.role == NodeRole::Trainer)
+                .and_then(|node| node.index),
             host: node.map(|node| node.host.as_str()).filter(|host| !host.is_empty()),
             status: cause.status(),
             ..Self::default()
@@ -120,20 +123,20 @@ impl<'a> FirstFailure<'a> {
     }
 }
 
-pub fn render(outcome: &Outcome) -> String {
-    let ending = &outcome.ending;
-    let worker: Option<&WorkerEnd> = ending.subject();
-    let cause = outcome.public_cause();
+pub fn render(report: &Report) -> String {
+    let outcome = &report.outcome;
+    let worker: Option<&WorkerEnd> = outcome.subject();
+    let cause = report.public_cause();
     let out_of_memory = worker.and_then(|worker| worker.out_of_memory);
-    let report = Report {
+    let json = ReportJson {
         schema: SCHEMA,
-        outcome: outcome.kind(),
-        exit_code: ending.status,
+        outcome: report.kind(),
+        exit_code: outcome.status,
         signal: worker.and_then(|worker| match worker.exit {
             Exit::Killed(signal) => Some(signal.to_string()),
             Exit::Code(_) => None,
         }),
-        stop_signal: ending.stop_signal.map(|signal| signal.to_string()),
+        stop_signal: outcome.stop_signal.map(|signal| signal.to_string()),
         cause: (!cause.is_empty()).then(|| cause.join("\n")),
         duration_seconds: worker.map(|worker| seconds(worker.ran_for)),
         out_of_memory: out_of_memory.is_some(),
@@ -144,11 +147,11 @@ pub fn render(outcome: &Outcome) -> String {
             status: worker.exit.status(),
             stderr_tail: &worker.last_lines,
         }),
-        restarts: ending.restarts,
-        attempts: &outcome.attempts,
-        hang: matches!(outcome.last_failure, Some(Cause::Hang(_))),
-        first_failure: outcome.last_failure.as_ref().map(FirstFailure::of),
-        lost_output_bytes: outcome.lost_output_bytes,
+        restarts: outcome.restarts,
+        attempts: &report.attempts,
+        hang: matches!(report.last_failure, Some(Cause::Hang(_))),
+        first_failure: report.last_failure.as_ref().map(FirstFailure::of),
+        lost_output_bytes: report.lost_output_bytes,
     };
-    serde_json::to_string_pretty(&report).unwrap_or_default() + "\n"
+    serde_json::to_string_pretty(&json).unwrap_or_default() + "\n"
 }

@@ -14,7 +14,7 @@ use log::{Level, log};
 
 use crate::base::error::Error;
 use crate::base::signal::Signal;
-use crate::supervisor::Ending;
+use crate::supervisor::Outcome;
 use crate::supervisor::verdict::{Cause, Verdict};
 
 /// The target of log lines about the workers' end, which are no errors of trainit's.
@@ -24,8 +24,8 @@ const ATTEMPTS_KEPT: usize = 2000;
 const CAUSES_KEPT: usize = 50;
 
 #[derive(Default)]
-pub struct Outcome {
-    pub ending: Ending,
+pub struct Report {
+    pub outcome: Outcome,
     attempts: VecDeque<AttemptRecord>,
     /// The last attempt that did not succeed.
     last_failure: Option<Cause>,
@@ -35,26 +35,26 @@ pub struct Outcome {
 }
 
 /// An outcome in the making.
-pub struct History(Outcome);
+pub struct History(Report);
 
 impl History {
     pub fn new(is_detailed: bool) -> Self {
-        Self(Outcome { is_detailed, ..Outcome::default() })
+        Self(Report { is_detailed, ..Report::default() })
     }
 
     /// Tells how an attempt ended, and that another follows.
-    pub fn restart(&mut self, verdict: &Verdict, ending: &Ending) {
-        for line in wording::of_restart(verdict, ending) {
+    pub fn restart(&mut self, verdict: &Verdict, outcome: &Outcome) {
+        for line in wording::of_restart(verdict, outcome) {
             log!(target: PLAIN, Level::Warn, "{line}");
         }
         self.record(verdict);
     }
 
-    pub fn finish(mut self, ending: Ending) -> Outcome {
-        if let Some(verdict) = ending.verdict.as_ref().filter(|_| ending.has_started) {
+    pub fn finish(mut self, outcome: Outcome) -> Report {
+        if let Some(verdict) = outcome.verdict.as_ref().filter(|_| outcome.has_started) {
             self.record(verdict);
         }
-        Outcome { ending, ..self.0 }
+        Report { outcome, ..self.0 }
     }
 
     fn record(&mut self, verdict: &Verdict) {
@@ -75,42 +75,42 @@ impl History {
     }
 }
 
-impl From<Ending> for Outcome {
-    fn from(ending: Ending) -> Self {
-        Self { ending, ..Self::default() }
+impl From<Outcome> for Report {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, ..Self::default() }
     }
 }
 
-impl From<Error> for Outcome {
+impl From<Error> for Report {
     fn from(error: Error) -> Self {
-        Ending::from(error).into()
+        Outcome::from(error).into()
     }
 }
 
 /// A step that fails, or is stopped, ends the run with its outcome.
-impl From<Error> for Box<Outcome> {
+impl From<Error> for Box<Report> {
     fn from(error: Error) -> Self {
         Box::new(error.into())
     }
 }
 
-impl Outcome {
+impl Report {
     pub fn stopped_before_start(signal: Signal) -> Self {
-        Ending::stopped_before_start(signal).into()
+        Outcome::stopped_before_start(signal).into()
     }
 
     pub fn error(&self) -> Option<&Error> {
-        match self.ending.cause() {
+        match self.outcome.cause() {
             Some(Cause::Error(error)) => Some(error),
             _ => None,
         }
     }
 
     pub fn kind(&self) -> &'static str {
-        match &self.ending {
-            ending if self.error().is_some() && !ending.has_started => "not_started",
-            ending if ending.is_stop() => "stopped",
-            Ending { status: 0, .. } => "succeeded",
+        match &self.outcome {
+            outcome if self.error().is_some() && !outcome.has_started => "not_started",
+            outcome if outcome.is_stop() => "stopped",
+            Outcome { status: 0, .. } => "succeeded",
             _ => "failed",
         }
     }
@@ -119,7 +119,7 @@ impl Outcome {
     fn public_cause(&self) -> Vec<String> {
         match self.error() {
             Some(error) => vec![error.without_values()],
-            None => wording::of_ending(&self.ending, self.is_detailed),
+            None => wording::of_ending(&self.outcome, self.is_detailed),
         }
     }
 
@@ -127,8 +127,8 @@ impl Outcome {
         if let Some(error) = self.error() {
             return log::error!("{error}");
         }
-        let level = if self.ending.is_stop() { Level::Warn } else { Level::Error };
-        for line in wording::of_ending(&self.ending, self.is_detailed) {
+        let level = if self.outcome.is_stop() { Level::Warn } else { Level::Error };
+        for line in wording::of_ending(&self.outcome, self.is_detailed) {
             log!(target: PLAIN, level, "{line}");
         }
     }

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Outcome;
+use super::Report;
+use crate::base::node::{Node, NodeRole};
 use crate::base::text;
 use crate::link::Link;
 use crate::link::messages::{Presence, RosterLine};
-use crate::supervisor::verdict::{Duty, Node};
 use crate::supervisor::{Supervisor, WorkerState, WorkerView};
 use crate::sys::files::read_generated;
 
@@ -64,10 +64,10 @@ fn word(presence: Presence) -> String {
 
 impl NodeStatus {
     fn new(node: &Node, state: String, workers: Vec<WorkerStatus>) -> Self {
-        let role = match node.duty {
-            Duty::Trainer => "worker",
-            Duty::Server => "ps",
-            Duty::Evaluator => "evaluator",
+        let role = match node.role {
+            NodeRole::Trainer => "worker",
+            NodeRole::Server => "ps",
+            NodeRole::Evaluator => "evaluator",
         };
         Self {
             role: role.to_owned(),
@@ -135,9 +135,9 @@ impl Status {
         }
     }
 
-    pub fn with_end(self, outcome: &Outcome) -> Self {
-        let cause = outcome.public_cause().into_iter().next();
-        Self { exit_code: Some(outcome.ending.status), cause, link_is_up: None, ..self }
+    pub fn with_end(self, report: &Report) -> Self {
+        let cause = report.public_cause().into_iter().next();
+        Self { exit_code: Some(report.outcome.status), cause, link_is_up: None, ..self }
     }
 
     pub fn to_json(&self) -> String {

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
+use crate::base::node::{Node, NodeRole};
 use crate::base::process::Exit;
 use crate::base::signal::Signal;
 use crate::base::text;
-use crate::supervisor::Ending;
-use crate::supervisor::stop::Inner;
-use crate::supervisor::suspect::{Activity, Clue, Condition, Hang, Place, Suspect};
-use crate::supervisor::verdict::{Cause, Duty, Next, Node, Obstacle, Verdict, WorkerEnd};
+use crate::process_tree::stop::Inner;
+use crate::supervisor::Outcome;
+use crate::supervisor::verdict::{Cause, Next, NoRestartReason, Verdict, WorkerEnd};
+use crate::training::suspect::{Activity, Clue, Condition, Hang, Place, Suspect};
 
 const NOTICEABLE: Duration = Duration::from_millis(200);
 /// Few enough that the whole account needs no scrolling.
@@ -22,15 +23,15 @@ pub fn timestamp(since_1970: Duration) -> String {
 }
 
 /// No line after a success.
-pub fn of_ending(ending: &Ending, is_detailed: bool) -> Vec<String> {
-    let mut lines = match (ending.cause(), ending.stop_signal) {
-        (cause, Some(signal)) if ending.is_stop() => of_stop(ending, signal, cause),
+pub fn of_ending(outcome: &Outcome, is_detailed: bool) -> Vec<String> {
+    let mut lines = match (outcome.cause(), outcome.stop_signal) {
+        (cause, Some(signal)) if outcome.is_stop() => of_stop(outcome, signal, cause),
         (Some(Cause::Failure(worker)), _) if !is_detailed => {
             let last_words = || {
                 let line = worker.last_lines.last().or(worker.error_line.as_ref())?;
                 Some(format!("its last words: {}", text::shorten(line, 300)))
             };
-            [headline(worker, ending)]
+            [headline(worker, outcome)]
                 .into_iter()
                 .chain(explanation(worker).or_else(last_words))
                 .collect()
@@ -38,19 +39,21 @@ pub fn of_ending(ending: &Ending, is_detailed: bool) -> Vec<String> {
         (Some(Cause::Success) | None, _) => return Vec::new(),
         (Some(cause), _) => of_cause(cause),
     };
-    let late_stop = ending.stop_signal.filter(|_| is_detailed && !ending.is_stop());
+    let late_stop = outcome.stop_signal.filter(|_| is_detailed && !outcome.is_stop());
     lines.extend(late_stop.map(|signal| format!("after that, {signal} stopped the job")));
-    lines.extend(ending.obstacle.filter(|_| is_detailed).map(|obstacle| {
+    lines.extend(outcome.no_restart_reason.filter(|_| is_detailed).map(|no_restart_reason| {
         format!(
             "no restart: {}",
-            match obstacle {
-                Obstacle::Spent(1) => "the one that --max-restarts allows is spent".to_owned(),
-                Obstacle::Spent(count) =>
+            match no_restart_reason {
+                NoRestartReason::Spent(1) =>
+                    "the one that --max-restarts allows is spent".to_owned(),
+                NoRestartReason::Spent(count) =>
                     format!("all {count} that --max-restarts allows are spent"),
-                Obstacle::FatalStatus => format!("status {} is a --fatal-exit", ending.status),
-                Obstacle::HookFailed =>
+                NoRestartReason::FatalStatus =>
+                    format!("status {} is a --fatal-exit", outcome.status),
+                NoRestartReason::HookFailed =>
                     "the --on-failure command failed, so this node may be unfit".to_owned(),
-                Obstacle::Unkillable =>
+                NoRestartReason::Unkillable =>
                     "a process outlived SIGKILL, so this node may be unfit".to_owned(),
             }
         )
@@ -58,12 +61,12 @@ pub fn of_ending(ending: &Ending, is_detailed: bool) -> Vec<String> {
     lines
 }
 
-pub fn of_restart(verdict: &Verdict, ending: &Ending) -> Vec<String> {
+pub fn of_restart(verdict: &Verdict, outcome: &Outcome) -> Vec<String> {
     let mut lines = of_cause(&verdict.cause);
     if let Next::Restart { spent, of, after } = verdict.next {
         let when = match &verdict.cause {
             // Only its replacement can have said so.
-            Cause::Lost { node: Node { duty: Duty::Trainer, index: Some(0), .. }, .. } => {
+            Cause::Lost { node: Node { role: NodeRole::Trainer, index: Some(0), .. }, .. } => {
                 String::new()
             }
             Cause::Stopped { node, .. } | Cause::Lost { node, .. } => {
@@ -74,7 +77,7 @@ pub fn of_restart(verdict: &Verdict, ending: &Ending) -> Vec<String> {
         };
         lines.push(format!("restarting{when} ({spent} of {of})"));
     }
-    lines.extend(out_of_time(ending));
+    lines.extend(out_of_time(outcome));
     lines
 }
 
@@ -120,15 +123,15 @@ fn how_it_ended(worker: &WorkerEnd) -> String {
     format!("{} {} after {}", worker.name, how(worker.exit), text::duration(worker.ran_for))
 }
 
-fn headline(worker: &WorkerEnd, ending: &Ending) -> String {
-    let mut line = match (ending.has_several_workers, worker.exit) {
+fn headline(worker: &WorkerEnd, outcome: &Outcome) -> String {
+    let mut line = match (outcome.has_several_workers, worker.exit) {
         (false, _) => how_it_ended(worker),
         (true, Exit::Code(0)) => {
             how_it_ended(&WorkerEnd { name: "every process".to_owned(), ..worker.clone() })
         }
         (true, _) => how_it_ended(worker) + ", the first on this node",
     };
-    if let count @ 1.. = ending.aftermath.others_stopped {
+    if let count @ 1.. = outcome.stop_summary.others_stopped {
         line += &format!("; stopped {count} more");
     }
     line
@@ -145,48 +148,49 @@ fn explanation(worker: &WorkerEnd) -> Option<String> {
     out_of_memory.or_else(|| worker.hint.clone())
 }
 
-fn out_of_time(ending: &Ending) -> Option<String> {
-    let grace = text::duration(ending.aftermath.killed_after.filter(|_| ending.is_stop())?);
+fn out_of_time(outcome: &Outcome) -> Option<String> {
+    let grace = text::duration(outcome.stop_summary.killed_after.filter(|_| outcome.is_stop())?);
     Some(format!(
         "the grace of {grace} ran out, so trainit sent SIGKILL; a longer --grace leaves more time to save"
     ))
 }
 
-fn of_stop(ending: &Ending, signal: Signal, cause: Option<&Cause>) -> Vec<String> {
-    let aftermath = &ending.aftermath;
+fn of_stop(outcome: &Outcome, signal: Signal, cause: Option<&Cause>) -> Vec<String> {
+    let stop_summary = &outcome.stop_summary;
     let place = match cause {
-        Some(Cause::Stopped { node, .. }) if ending.is_linked => format!(" on {node}"),
+        Some(Cause::Stopped { node, .. }) if outcome.is_linked => format!(" on {node}"),
         _ => String::new(),
     };
-    let Some(worker) = &aftermath.worker else {
+    let Some(worker) = &stop_summary.worker else {
         return vec![format!("stopped by {signal}{place} before the worker started")];
     };
     let is_wrapper = worker.exit != Exit::Code(0) && matches!(worker.exit.status(), 130 | 143);
-    let mut line = match inner_ends(&aftermath.inner).filter(|_| is_wrapper) {
+    let mut line = match inner_ends(&stop_summary.inner).filter(|_| is_wrapper) {
         // The usual end of a wrapper script, which must not read as a lost checkpoint.
         Some(ends) => {
-            let time = text::duration(worker.ran_for + aftermath.outlived_by);
+            let time = text::duration(worker.ran_for + stop_summary.outlived_by);
             format!(
                 "{ends} after {time}; the signal ended the wrapper in front of it, so the status is {}",
-                ending.status
+                outcome.status
             )
         }
-        None => headline(worker, ending),
+        None => headline(worker, outcome),
     };
-    if ending.status == 0 {
+    if outcome.status == 0 {
         line += ", which the platform may read as finished";
     }
-    let is_outlived = !ending.has_several_workers
-        && aftermath.outlived_by >= NOTICEABLE
+    let is_outlived = !outcome.has_several_workers
+        && stop_summary.outlived_by >= NOTICEABLE
         && !line.contains("wrapper");
     let outlived = is_outlived.then(|| {
         format!(
             "what it had started ran for {} more, and trainit waited for that",
-            text::duration(aftermath.outlived_by)
+            text::duration(stop_summary.outlived_by)
         )
     });
     let out_of_memory = worker.out_of_memory.and_then(|_| explanation(worker));
-    let detail = out_of_memory.or(out_of_time(ending)).or_else(|| explanation(worker)).or(outlived);
+    let detail =
+        out_of_memory.or(out_of_time(outcome)).or_else(|| explanation(worker)).or(outlived);
     [format!("stopped by {signal}{place}: {line}")].into_iter().chain(detail).collect()
 }
 

@@ -12,7 +12,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::{Pid, read};
 
 use super::procfs::{self, Descriptor};
-use crate::supervisor::processes::ProcessTable;
+use crate::process_tree::table::ProcessTable;
 use crate::sys::threads::each_within;
 
 /// As much as a pipe holds.

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use crate::base::text;
-use crate::supervisor::evidence::OutOfMemory;
 use crate::sys::files::read_generated;
+use crate::training::evidence::OutOfMemory;
 
 /// Anything above this is how cgroup v1 spells "no limit".
 const UNLIMITED: u64 = 1 << 60;

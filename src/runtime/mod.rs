@@ -28,7 +28,7 @@ pub use signal_source::SignalSource;
 pub use sockets::{Endpoint, LinkDriver, Listener};
 pub use terminal::die_of_interrupt;
 
-use crate::supervisor::verdict::Node;
+use crate::base::node::Node;
 use crate::supervisor::{Policy, WorkerSpec};
 
 /// What to run.

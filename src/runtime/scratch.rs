@@ -9,8 +9,8 @@ use std::time::SystemTime;
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 
 use crate::report::error_file;
-use crate::supervisor::evidence::Exception;
 use crate::sys::files::unique_suffix;
+use crate::training::evidence::Exception;
 
 const ERROR_FILE_BYTES: u64 = 4 << 20;
 

@@ -15,8 +15,8 @@ use crate::base::error::{Error, Result, describe};
 use crate::host::resolver::Lookups;
 use crate::job::address;
 use crate::link::{self, Config, Connection, Effect, Event, Link, Part, wire};
-use crate::report::Outcome;
-use crate::supervisor::{Ending, Order};
+use crate::report::Report;
+use crate::supervisor::{Order, Outcome};
 use crate::sys::wait;
 
 const LISTENER: u64 = u64::MAX;
@@ -116,7 +116,7 @@ impl LinkDriver {
     }
 
     /// Runs the link alone until node 0 has given this node a rank.
-    pub fn await_rank(&mut self, signals: &mut SignalSource) -> Result<usize, Box<Outcome>> {
+    pub fn await_rank(&mut self, signals: &mut SignalSource) -> Result<usize, Box<Report>> {
         signals.listen();
         loop {
             let now = Instant::now();
@@ -128,7 +128,7 @@ impl LinkDriver {
                 if let Order::Verdict(verdict) = order {
                     let status = verdict.cause.status().unwrap_or_default();
                     return Err(Box::new(
-                        Ending { status, verdict: Some(verdict), ..Ending::default() }.into(),
+                        Outcome { status, verdict: Some(verdict), ..Outcome::default() }.into(),
                     ));
                 }
             }
@@ -137,7 +137,7 @@ impl LinkDriver {
                 &mut [self.fd(), signals.endings_fd()].map(wait::readable),
             );
             if let Some(signal) = signals.take_endings().pop() {
-                return Err(Outcome::stopped_before_start(signal).into());
+                return Err(Report::stopped_before_start(signal).into());
             }
         }
     }

@@ -16,7 +16,7 @@ use super::terminal::Terminal;
 use super::{WorkerCommand, diagnose, is_pid_1};
 use crate::base::error::Result;
 use crate::base::words;
-use crate::supervisor::stop::programs::is_shell_name;
+use crate::process_tree::programs::is_shell_name;
 use crate::sys::spawn::{Setup, spawn};
 use crate::sys::{descriptors, runtime};
 

@@ -2,24 +2,24 @@
 
 use std::time::{Duration, Instant};
 
-use super::evidence::{Evidence, Remains};
-use super::stop::Inner;
-use super::suspect::Standing;
-use super::verdict::{NodeReport, Reason, Verdict, WorkerEnd};
-use super::watch::Watch;
+use super::verdict::{CauseKind, NodeReport, Verdict, WorkerEnd};
+use super::watchdog::Watchdog;
 use super::{Supervisor, Worker};
 use crate::base::error::Error;
 use crate::base::process::{Exit, Pid};
 use crate::base::signal::Signal;
+use crate::process_tree::stop::Inner;
+use crate::training::evidence::{Evidence, WorkerOutput};
+use crate::training::suspect::RankState;
 
 #[derive(Debug)]
 pub struct Attempt {
     pub number: u32,
     pub started: Instant,
     pub workers: Vec<Worker>,
-    pub watch: Option<Watch>,
+    pub watch: Option<Watchdog>,
     /// The first thing that happened. It is never replaced.
-    pub cause: Option<Reason>,
+    pub cause: Option<CauseKind>,
     pub first_failure: Option<usize>,
     /// Workers that were dead, though not yet reaped, when the stop began.
     pub ended_unasked: Vec<Pid>,
@@ -27,8 +27,8 @@ pub struct Attempt {
     /// The platform's signal, to this node or another.
     pub stop_signal: Option<Signal>,
     /// At a hang, for each worker that still ran.
-    pub standings: Vec<(usize, Standing)>,
-    pub aftermath: Aftermath,
+    pub rank_states: Vec<(usize, RankState)>,
+    pub stop_summary: StopSummary,
     /// Set once all its processes are gone.
     pub report: Option<NodeReport>,
     pub verdict: Option<Verdict>,
@@ -36,7 +36,7 @@ pub struct Attempt {
 
 /// How the stop went.
 #[derive(Debug, Default, Clone)]
-pub struct Aftermath {
+pub struct StopSummary {
     pub others_stopped: usize,
     /// The grace that ran out.
     pub killed_after: Option<Duration>,
@@ -62,8 +62,8 @@ impl Attempt {
             ended_unasked: Vec::new(),
             error: None,
             stop_signal: None,
-            standings: Vec::new(),
-            aftermath: Aftermath::default(),
+            rank_states: Vec::new(),
+            stop_summary: StopSummary::default(),
             report: None,
             verdict: None,
         }
@@ -93,7 +93,7 @@ impl Attempt {
     }
 
     pub fn is_stopped_by_platform(&self) -> bool {
-        matches!(self.cause, Some(Reason::Signal(_)))
+        matches!(self.cause, Some(CauseKind::Signal(_)))
     }
 }
 
@@ -106,7 +106,7 @@ impl Supervisor {
         let first =
             attempt.first_failure.or(stuck).map(|place| (place, self.end_of(place, now, evidence)));
         let others = (0..attempt.workers.len())
-            .filter(|_| attempt.cause == Some(Reason::Failure))
+            .filter(|_| attempt.cause == Some(CauseKind::Failure))
             .filter_map(|place| Some((place, self.late_failure(place, now, evidence)?)));
         let failure = first.into_iter().chain(others).min_by_key(|(_, end)| end.is_victim);
 
@@ -115,18 +115,19 @@ impl Supervisor {
             Some((place, self.end_of(place, now, &Evidence::default())))
         });
         let ended = subject.as_ref().and_then(|(place, _)| attempt.workers[*place].end);
-        let aftermath = &mut self.attempt.aftermath;
-        aftermath.outlived_by = ended.map_or(Duration::ZERO, |(_, time)| now - time);
-        (aftermath.worker, aftermath.has_failed) = (subject.map(|(_, end)| end), failure.is_some());
+        let stop_summary = &mut self.attempt.stop_summary;
+        stop_summary.outlived_by = ended.map_or(Duration::ZERO, |(_, time)| now - time);
+        (stop_summary.worker, stop_summary.has_failed) =
+            (subject.map(|(_, end)| end), failure.is_some());
 
-        let with_stack = |(place, standing): (usize, Standing)| match evidence.workers.get(place) {
-            Some(remains) => standing.with_remains(remains),
+        let with_stack = |(place, standing): (usize, RankState)| match evidence.workers.get(place) {
+            Some(remains) => standing.with_output(remains),
             None => standing,
         };
         NodeReport {
             failure: failure.map(|(_, end)| end).filter(|_| !is_stopped),
             error: self.attempt.error.clone(),
-            standings: self.attempt.standings.drain(..).map(with_stack).collect(),
+            rank_states: self.attempt.rank_states.drain(..).map(with_stack).collect(),
         }
     }
 
@@ -135,7 +136,7 @@ impl Supervisor {
         let mut end = self.end_of(place, now, evidence);
         let is_our_doing = match end.exit {
             _ if self.attempt.ended_unasked.contains(&self.attempt.workers[place].pid) => false,
-            Exit::Killed(Signal::KILL) => self.attempt.aftermath.killed_after.is_some(),
+            Exit::Killed(Signal::KILL) => self.attempt.stop_summary.killed_after.is_some(),
             Exit::Killed(signal) => Some(signal) == self.policy.rewritten(Signal::TERM),
             Exit::Code(_) => true,
         };
@@ -154,7 +155,7 @@ impl Supervisor {
         let (spec, worker) = (&self.specs[place], &self.attempt.workers[place]);
         // One that never ended has had SIGKILL, and is stuck in the kernel.
         let (exit, time) = worker.end.unwrap_or((Exit::Killed(Signal::KILL), now));
-        let nothing = Remains::default();
+        let nothing = WorkerOutput::default();
         let remains = evidence.workers.get(place).unwrap_or(&nothing);
         let last_lines = remains.last_lines();
         let is_bus_error = exit.status() == Signal::BUS.exit_status()

@@ -1,11 +1,13 @@
 //! What the driver tells the supervisor, and what the supervisor asks of it.
 
-use super::evidence::Evidence;
-use super::processes::Sight;
-use super::verdict::{Reason, Verdict};
+use super::verdict::{CauseKind, Verdict};
 use crate::base::error::Error;
 use crate::base::process::{Exit, Pid};
 use crate::base::signal::Signal;
+use crate::process_tree::Recipient;
+use crate::process_tree::stop::Action;
+use crate::process_tree::table::ProcessSnapshot;
+use crate::training::evidence::Evidence;
 
 /// Workers are named by their place in the list that the supervisor was given.
 #[derive(Debug)]
@@ -32,7 +34,7 @@ pub enum Event {
     Reaped {
         has_children: bool,
     },
-    Processes(Sight, Scope),
+    Processes(ProcessSnapshot, Scope),
     PortIsOpen,
     /// trainit is in the background itself, so it has no terminal to lend.
     TerminalRefused(Signal),
@@ -57,7 +59,7 @@ pub enum Order {
         attempt: u32,
         max_restarts: u32,
     },
-    Stop(Reason),
+    Stop(CauseKind),
     Verdict(Verdict),
     /// No verdict will come, so this node ends by what it knows.
     GoAlone,
@@ -108,13 +110,13 @@ pub enum Effect {
     Log(Level, String),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Recipient {
-    Process(Pid),
-    /// For a worker that is not yet reaped. It may have left its group, as an interactive shell does.
-    WorkerAndGroup(Pid),
-    /// For the group of a worker that has ended.
-    Group(Pid),
+impl From<Action> for Effect {
+    fn from(action: Action) -> Self {
+        match action {
+            Action::Signal(recipient, signal) => Self::Signal(recipient, signal),
+            Action::AdoptPipes { reader, is_held } => Self::AdoptPipes { reader, is_held },
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -2,19 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use super::processes::{Process, Sight, State};
 use super::restarting::Hook;
-use super::suspect::{Condition, Standing};
-use super::verdict::Reason;
-use super::watch::Pulse;
+use super::verdict::CauseKind;
+use super::watchdog::Liveness;
 use super::{Awaited, Effect, Level, Phase, Scope, Supervisor, routing};
 use crate::base::text;
+use crate::process_tree::table::{Process, ProcessSnapshot, State};
+use crate::training::suspect::{Condition, RankState};
 
 /// How long NCCL's flight recorder gets to write its dump.
 const RECORDER_TIME: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
-pub enum Exam {
+pub enum HangDiagnosis {
     /// For each worker's state, before anything has disturbed it.
     Looking,
     Hook(Hook),
@@ -38,7 +38,7 @@ impl Supervisor {
             Phase::Running { .. } => {
                 self.attempt.cause.is_none() && !self.attempt.running().is_empty()
             }
-            Phase::Waiting(Awaited::Verdict) => self.attempt.cause == Some(Reason::Finished),
+            Phase::Waiting(Awaited::Verdict) => self.attempt.cause == Some(CauseKind::Finished),
             _ => false,
         };
         self.attempt.watch.as_ref().filter(|_| is_watched).map(|watch| watch.next_look)
@@ -63,10 +63,10 @@ impl Supervisor {
             self.attempt.workers[*place].note_progress(now);
         }
         watch.look(now, &running);
-        let is_hang = match watch.pulse {
-            Pulse::Alive => false,
-            Pulse::Silent => !self.policy.recovery.is_linked,
-            Pulse::Stale => true,
+        let is_hang = match watch.liveness {
+            Liveness::Alive => false,
+            Liveness::Silent => !self.policy.recovery.is_linked,
+            Liveness::Stale => true,
         };
         if is_hang {
             self.begin_exam();
@@ -74,30 +74,31 @@ impl Supervisor {
     }
 
     pub(super) fn begin_exam(&mut self) {
-        self.attempt.cause.get_or_insert(Reason::Hang);
+        self.attempt.cause.get_or_insert(CauseKind::Hang);
         let time = self.policy.recovery.hang_timeout.map(text::duration);
         let time = time.map(|time| format!(" for {time} (--hang-timeout)")).unwrap_or_default();
         self.log(
             Level::Warn,
             format!("no progress{time}; aborting the workers to see where each stands"),
         );
-        self.phase = Phase::Examining(Exam::Looking);
+        self.phase = Phase::Examining(HangDiagnosis::Looking);
         self.emit(Effect::ReadProcesses(Scope::Descendants));
     }
 
-    pub(super) fn examine(&mut self, now: Instant, sight: Sight) {
+    pub(super) fn examine(&mut self, now: Instant, snapshot: ProcessSnapshot) {
         match self.phase {
-            Phase::Examining(Exam::Looking) => {
-                let standing = |place| (place, self.standing(now, place, &sight));
-                self.attempt.standings = self.attempt.running().into_iter().map(standing).collect();
+            Phase::Examining(HangDiagnosis::Looking) => {
+                let standing = |place| (place, self.standing(now, place, &snapshot));
+                self.attempt.rank_states =
+                    self.attempt.running().into_iter().map(standing).collect();
                 match self.call_hook(now, None) {
-                    Some(hook) => self.phase = Phase::Examining(Exam::Hook(hook)),
+                    Some(hook) => self.phase = Phase::Examining(HangDiagnosis::Hook(hook)),
                     None => self.trigger_recorder(now),
                 }
             }
-            Phase::Examining(Exam::Aborting) => {
+            Phase::Examining(HangDiagnosis::Aborting) => {
                 let mut stop = self.own_stop();
-                if let Sight::Table(table) = &sight {
+                if let ProcessSnapshot::Table(table) = &snapshot {
                     let workers =
                         self.attempt.running_pids().into_iter().filter_map(|pid| table.get(pid));
                     let dumpers = workers.filter_map(|worker| routing::stack_dumper(table, worker));
@@ -105,7 +106,7 @@ impl Supervisor {
                     stop.exempt = dumpers.map(|process| process.pid).collect();
                 }
                 self.effects.extend(stop.exempt.iter().copied().map(Effect::Abort));
-                self.begin_stop(now, Reason::Hang, stop);
+                self.begin_stop(now, CauseKind::Hang, stop);
                 self.end_attempt_if_over(now);
             }
             _ => {}
@@ -113,26 +114,26 @@ impl Supervisor {
     }
 
     pub(super) fn trigger_recorder(&mut self, now: Instant) {
-        self.phase = Phase::Examining(Exam::Dumping { until: now + RECORDER_TIME });
+        self.phase = Phase::Examining(HangDiagnosis::Dumping { until: now + RECORDER_TIME });
         self.emit(Effect::TriggerRecorder);
     }
 
     pub(super) fn on_recorder_triggered(&mut self, now: Instant, is_dumping: bool) {
         if is_dumping {
-            self.phase = Phase::Examining(Exam::Dumping { until: now + RECORDER_TIME });
+            self.phase = Phase::Examining(HangDiagnosis::Dumping { until: now + RECORDER_TIME });
         } else {
-            self.phase = Phase::Examining(Exam::Aborting);
+            self.phase = Phase::Examining(HangDiagnosis::Aborting);
             self.emit(Effect::ReadProcesses(Scope::Descendants));
         }
     }
 
-    fn standing(&self, now: Instant, place: usize, sight: &Sight) -> Standing {
+    fn standing(&self, now: Instant, place: usize, snapshot: &ProcessSnapshot) -> RankState {
         let (spec, worker) = (&self.specs[place], &self.attempt.workers[place]);
-        let processes: Vec<&Process> = match sight {
-            Sight::Table(table) => {
+        let processes: Vec<&Process> = match snapshot {
+            ProcessSnapshot::Table(table) => {
                 table.get(worker.pid).map(|top| table.subtree(top)).unwrap_or_default()
             }
-            Sight::GroupsOnly { .. } => Vec::new(),
+            ProcessSnapshot::GroupsOnly { .. } => Vec::new(),
         };
         let has = |state| processes.iter().any(|process| process.state == state);
         let condition = if worker.is_suspended || has(State::Suspended) {
@@ -142,12 +143,12 @@ impl Supervisor {
         } else {
             Condition::Running
         };
-        Standing {
+        RankState {
             rank: spec.rank,
             silent_for: worker.last_progress.map(|time| now - time),
             signs_of_progress: worker.signs_of_progress,
             has_stale_heartbeat: self.attempt.watch.as_ref().is_some_and(|it| it.is_stale(place)),
-            ..Standing::unknown(spec.name.clone(), condition)
+            ..RankState::unknown(spec.name.clone(), condition)
         }
     }
 }

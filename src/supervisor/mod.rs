@@ -5,34 +5,31 @@
 //! transitions; the files beside it have one group of them each.
 
 mod attempt;
-mod ending;
 mod events;
-pub mod evidence;
 mod hanging;
+mod outcome;
 mod policy;
-pub mod processes;
 mod restarting;
-mod routing;
 mod signalling;
 mod starting;
-pub mod stop;
 mod stopping;
-pub mod suspect;
 pub mod verdict;
-pub mod watch;
+pub mod watchdog;
 mod worker;
 
 use std::collections::VecDeque;
 use std::time::Instant;
 
+use crate::process_tree::routing;
+pub use crate::process_tree::{Recipient, Target};
 use attempt::Attempt;
-pub use ending::{Ending, Stage, WorkerState, WorkerView};
-pub use events::{Effect, Event, HookCall, Level, Order, Recipient, Scope, TerminalAction};
-use hanging::Exam;
-pub use policy::{Leftovers, Policy, Recovery, Surroundings, Target};
+pub use events::{Effect, Event, HookCall, Level, Order, Scope, TerminalAction};
+use hanging::HangDiagnosis;
+pub use outcome::{Outcome, Stage, WorkerState, WorkerView};
+pub use policy::{Leftovers, Policy, Recovery, Surroundings};
 use restarting::Hook;
 use stopping::Stopping;
-use verdict::{Budget, Obstacle};
+use verdict::{Budget, NoRestartReason};
 pub use worker::{Worker, WorkerSpec};
 
 use crate::base::signal::Signal;
@@ -48,7 +45,7 @@ enum Phase {
         next_look_at_launcher: Option<Instant>,
     },
     /// The job hangs. What there is to learn must be learnt before the workers are ended.
-    Examining(Exam),
+    Examining(HangDiagnosis),
     Stopping(Box<Stopping>),
     /// The processes are gone, and the driver takes their last output.
     Collecting,
@@ -80,7 +77,7 @@ pub struct Supervisor {
     attempt: Attempt,
     budget: Budget,
     /// Why this node must not restart, whatever the others do.
-    obstacle: Option<Obstacle>,
+    no_restart_reason: Option<NoRestartReason>,
     has_children: bool,
     pause: Pause,
     /// Signals that wait for a view of the processes.
@@ -118,7 +115,7 @@ impl Supervisor {
             latch: None,
             attempt: Attempt::new(0, now),
             budget: Budget::default(),
-            obstacle: None,
+            no_restart_reason: None,
             pause: Pause::default(),
             unrouted: VecDeque::new(),
             effects: VecDeque::new(),
@@ -144,13 +141,13 @@ impl Supervisor {
             }
             Event::Resumed(pid) => self.attempt.set_suspended(pid, false),
             Event::TerminalRefused(signal) => self.suspend_self(signal),
-            Event::Processes(sight, scope) => {
-                self.route_signals(&sight, scope);
+            Event::Processes(snapshot, scope) => {
+                self.route_signals(&snapshot, scope);
                 match self.phase {
                     _ if scope == Scope::Workers => {}
-                    Phase::Running { .. } => self.look_at_launcher(now, &sight),
-                    Phase::Examining(_) => self.examine(now, sight),
-                    Phase::Stopping(_) => self.step_stop(now, sight),
+                    Phase::Running { .. } => self.look_at_launcher(now, &snapshot),
+                    Phase::Examining(_) => self.examine(now, snapshot),
+                    Phase::Stopping(_) => self.step_stop(now, snapshot),
                     _ => {}
                 }
             }
@@ -185,8 +182,10 @@ impl Supervisor {
             Phase::Running { next_look_at_launcher } => {
                 self.helpers_deadline().into_iter().chain(*next_look_at_launcher).min()
             }
-            Phase::Examining(Exam::Dumping { until }) => Some(*until),
-            Phase::Examining(Exam::Hook(hook)) | Phase::Checking(hook) => Some(hook.deadline),
+            Phase::Examining(HangDiagnosis::Dumping { until }) => Some(*until),
+            Phase::Examining(HangDiagnosis::Hook(hook)) | Phase::Checking(hook) => {
+                Some(hook.deadline)
+            }
             Phase::Stopping(stopping) => Some(stopping.next_step),
             _ => None,
         }
@@ -205,9 +204,11 @@ impl Supervisor {
             }
             Phase::Starting { .. } => self.await_port(now),
             Phase::Running { .. } if self.helpers_deadline().is_some_and(|time| now >= time) => {
-                self.stop_for(now, verdict::Reason::Finished);
+                self.stop_for(now, verdict::CauseKind::Finished);
             }
-            Phase::Examining(Exam::Hook(_)) | Phase::Checking(_) => self.on_hook_timeout(now),
+            Phase::Examining(HangDiagnosis::Hook(_)) | Phase::Checking(_) => {
+                self.on_hook_timeout(now)
+            }
             Phase::Examining(_) => self.on_recorder_triggered(now, false),
             _ => self.emit(Effect::ReadProcesses(Scope::Descendants)),
         }

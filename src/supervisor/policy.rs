@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use super::processes::ProcessId;
-use super::verdict::Node;
+use crate::base::node::Node;
 use crate::base::process::Pid;
 use crate::base::signal::Signal;
+use crate::process_tree::Target;
+use crate::process_tree::table::ProcessId;
 
 #[derive(Debug, Clone, Default)]
 pub struct Policy {
@@ -40,15 +41,6 @@ pub struct Recovery {
     pub hook_timeout: Option<Duration>,
     /// Other nodes have a say in when to start, and in how an attempt ended.
     pub is_linked: bool,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Target {
-    /// Whoever the rules of a stop choose.
-    #[default]
-    Programs,
-    Group,
-    Child,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -2,16 +2,17 @@
 
 use std::time::{Duration, Instant};
 
-use super::evidence::Evidence;
-use super::hanging::Exam;
+use super::hanging::HangDiagnosis;
 use super::stopping::KILL_TIMEOUT;
-use super::suspect::Hang;
-use super::verdict::{Cause, Duty, Next, NodeReport, Obstacle, Reason, Verdict};
+use super::verdict::{Cause, CauseKind, Next, NoRestartReason, NodeReport, Verdict};
 use super::{Awaited, Effect, HookCall, Leftovers, Level, Order, Phase, Recipient, Supervisor};
 use crate::base::error::Error;
+use crate::base::node::NodeRole;
 use crate::base::process::{Exit, Pid};
 use crate::base::signal::Signal;
 use crate::base::text;
+use crate::training::evidence::Evidence;
+use crate::training::suspect::Hang;
 
 /// A run of the `--on-failure` command.
 #[derive(Debug)]
@@ -34,10 +35,10 @@ impl Supervisor {
                     self.start_attempt(now, attempt);
                 }
             }
-            Order::Stop(Reason::Signal(signal)) if self.attempt.stop_signal.is_none() => {
+            Order::Stop(CauseKind::Signal(signal)) if self.attempt.stop_signal.is_none() => {
                 self.stop_for_platform(now, signal, false);
             }
-            Order::Stop(Reason::Hang) if is_running => self.begin_exam(),
+            Order::Stop(CauseKind::Hang) if is_running => self.begin_exam(),
             Order::Stop(reason) if is_running => {
                 self.stop_for(now, reason);
                 self.end_attempt_if_over(now);
@@ -63,13 +64,13 @@ impl Supervisor {
             (Phase::Waiting(Awaited::Start) | Phase::Checking(_), _) if !is_end => return,
             // An evaluator finishes its work.
             (Phase::Starting { .. } | Phase::Running { .. }, Cause::Success)
-                if self.surroundings.node.duty == Duty::Evaluator =>
+                if self.surroundings.node.role == NodeRole::Evaluator =>
             {
                 return self.on_order(now, Order::GoAlone);
             }
-            (_, Cause::Success) => Reason::Finished,
-            (_, Cause::Stopped { signal, .. }) => Reason::Signal(*signal),
-            _ => Reason::Failure,
+            (_, Cause::Success) => CauseKind::Finished,
+            (_, Cause::Stopped { signal, .. }) => CauseKind::Signal(*signal),
+            _ => CauseKind::Failure,
         };
         self.attempt.verdict = Some(verdict);
         // This node may have been out of reach when the others stopped.
@@ -92,7 +93,7 @@ impl Supervisor {
     fn conclude(&mut self, now: Instant) {
         let verdict = self.attempt.verdict.take().unwrap_or_else(|| self.own_verdict(now));
         let has_failed = matches!(verdict.cause, Cause::Failure(_) | Cause::Lost { .. })
-            && self.attempt.cause != Some(Reason::Hang);
+            && self.attempt.cause != Some(CauseKind::Hang);
         if let Cause::Failure(worker) = &verdict.cause {
             self.effects.extend(worker.rank.map(|rank| Effect::Reveal { rank }));
         }
@@ -108,18 +109,20 @@ impl Supervisor {
         let nothing = NodeReport::default();
         let report = attempt.report.as_ref().unwrap_or(&nothing);
         let cause = match attempt.cause {
-            Some(Reason::Signal(signal)) => Cause::Stopped { node: node.clone(), signal },
-            Some(Reason::Hang) => {
+            Some(CauseKind::Signal(signal)) => Cause::Stopped { node: node.clone(), signal },
+            Some(CauseKind::Hang) => {
                 let workers: Vec<_> =
-                    report.standings.iter().map(|standing| (node, standing)).collect();
+                    report.rank_states.iter().map(|standing| (node, standing)).collect();
                 let timeout = self.policy.recovery.hang_timeout.unwrap_or_default();
                 Cause::Hang(Box::new(Hang::of(&workers, timeout, self.surroundings.unix_time(now))))
             }
-            Some(Reason::Failure) => Cause::of_failure([report].into_iter()).unwrap_or_else(|| {
-                let problem = "another node failed, and the link broke before it told why";
-                Cause::Error(Error::new(problem, "see node 0's log"))
-            }),
-            Some(Reason::Finished) | None => Cause::Success,
+            Some(CauseKind::Failure) => {
+                Cause::of_failure([report].into_iter()).unwrap_or_else(|| {
+                    let problem = "another node failed, and the link broke before it told why";
+                    Cause::Error(Error::new(problem, "see node 0's log"))
+                })
+            }
+            Some(CauseKind::Finished) | None => Cause::Success,
         };
         let ran_for = now - attempt.started;
         let next = match self.latch {
@@ -130,7 +133,7 @@ impl Supervisor {
     }
 
     fn restart_or_finish(&mut self, now: Instant) {
-        let may_go_on = self.latch.is_none() && self.obstacle.is_none();
+        let may_go_on = self.latch.is_none() && self.no_restart_reason.is_none();
         let recovery = &self.policy.recovery;
         match self.attempt.verdict.clone() {
             Some(verdict @ Verdict { next: Next::Restart { after, .. }, .. })
@@ -151,10 +154,10 @@ impl Supervisor {
         let has_daemons =
             !std::mem::take(&mut self.surroundings.daemons).is_empty() && self.has_children;
         if has_daemons
-            && self.obstacle != Some(Obstacle::Unkillable)
+            && self.no_restart_reason != Some(NoRestartReason::Unkillable)
             && self.leftovers(false) == Leftovers::Stop
         {
-            self.stop_for(now, Reason::Finished);
+            self.stop_for(now, CauseKind::Finished);
         } else {
             self.phase = Phase::Flushing;
             self.emit(Effect::Flush);
@@ -174,7 +177,7 @@ impl Supervisor {
 
     fn hook(&mut self) -> Option<&mut Hook> {
         match &mut self.phase {
-            Phase::Examining(Exam::Hook(hook)) | Phase::Checking(hook) => Some(hook),
+            Phase::Examining(HangDiagnosis::Hook(hook)) | Phase::Checking(hook) => Some(hook),
             _ => None,
         }
     }
@@ -223,7 +226,7 @@ impl Supervisor {
     fn after_hook(&mut self, now: Instant, fault: Option<String>) {
         if let Some(fault) = fault.filter(|_| self.latch.is_none()) {
             self.log(Level::Warn, format!("the --on-failure command {fault}"));
-            self.obstacle.get_or_insert(Obstacle::HookFailed);
+            self.no_restart_reason.get_or_insert(NoRestartReason::HookFailed);
         }
         match self.phase {
             Phase::Checking(_) => self.restart_or_finish(now),

@@ -2,14 +2,14 @@
 
 use std::time::Instant;
 
-use super::processes::{Kind, Process, Sight};
-use super::verdict::Reason;
+use super::verdict::CauseKind;
 use super::{
     Awaited, Effect, Latch, Level, Phase, Recipient, Scope, Supervisor, Target, TerminalAction,
     routing,
 };
 use crate::base::process::Pid;
 use crate::base::signal::Signal;
+use crate::process_tree::table::{Kind, Process, ProcessSnapshot};
 
 const NO_SUSPENDING: &str = "Ctrl-Z is ignored, since no shell could resume the job";
 
@@ -114,12 +114,12 @@ impl Supervisor {
         self.effects.extend(recipients.map(|recipient| Effect::Signal(recipient, signal)));
     }
 
-    pub(super) fn route_signals(&mut self, sight: &Sight, scope: Scope) {
+    pub(super) fn route_signals(&mut self, snapshot: &ProcessSnapshot, scope: Scope) {
         let workers = self.attempt.running_pids();
         while let Some(signal) = self.unrouted.pop_front() {
-            let table = match sight {
-                Sight::Table(table) => table,
-                Sight::GroupsOnly { shells, .. } => {
+            let table = match snapshot {
+                ProcessSnapshot::Table(table) => table,
+                ProcessSnapshot::GroupsOnly { shells, .. } => {
                     self.send_to_each(signal, |worker| shells.contains(&worker));
                     continue;
                 }
@@ -170,7 +170,7 @@ impl Supervisor {
         let must_watch = signal == Signal::STOP
             && by_terminal
             && (self.attempt.watch.is_some() || self.policy.recovery.is_linked);
-        if is_whole_job && !must_watch && self.attempt.cause != Some(Reason::Hang) {
+        if is_whole_job && !must_watch && self.attempt.cause != Some(CauseKind::Hang) {
             self.suspend_self(signal);
         }
     }

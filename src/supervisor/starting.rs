@@ -3,14 +3,15 @@
 use std::time::{Duration, Instant};
 
 use super::attempt::Attempt;
-use super::processes::{Sight, State};
-use super::stop::Stop;
-use super::verdict::{Duty, Reason};
-use super::watch::Watch;
+use super::verdict::CauseKind;
+use super::watchdog::Watchdog;
 use super::{Effect, Level, Phase, Supervisor, Worker};
 use crate::base::error::Error;
+use crate::base::node::NodeRole;
 use crate::base::process::{Exit, Pid};
 use crate::base::signal::Signal;
+use crate::process_tree::stop::Stop;
+use crate::process_tree::table::{ProcessSnapshot, State};
 
 /// How long a helper may take to start listening, and to end after the others.
 const HELPER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -24,9 +25,9 @@ impl Supervisor {
         let recovery = &self.policy.recovery;
         self.attempt = Attempt::new(number, now);
         let timeout =
-            recovery.hang_timeout.filter(|_| self.surroundings.node.duty == Duty::Trainer);
+            recovery.hang_timeout.filter(|_| self.surroundings.node.role == NodeRole::Trainer);
         self.attempt.watch = timeout
-            .map(|timeout| Watch::new(now, timeout, recovery.start_timeout, self.specs.len()));
+            .map(|timeout| Watchdog::new(now, timeout, recovery.start_timeout, self.specs.len()));
         self.phase = Phase::Starting { retry: None };
         self.spawn_next(now);
     }
@@ -57,7 +58,7 @@ impl Supervisor {
             }
             Err(error) => {
                 self.attempt.error = Some(error);
-                self.stop_for(now, Reason::Failure);
+                self.stop_for(now, CauseKind::Failure);
                 self.end_attempt_if_over(now);
             }
         }
@@ -113,24 +114,24 @@ impl Supervisor {
             self.latch(Signal::INT);
             self.begin_stop(
                 now,
-                Reason::Signal(Signal::INT),
+                CauseKind::Signal(Signal::INT),
                 Stop::after_interrupt(pid, self.policy.target),
             );
         } else if self.attempt.running().is_empty() && matches!(self.phase, Phase::Running { .. }) {
-            self.attempt.cause = Some(Reason::Failure);
+            self.attempt.cause = Some(CauseKind::Failure);
         } else {
-            self.stop_for(now, Reason::Failure);
+            self.stop_for(now, CauseKind::Failure);
         }
     }
 
     /// Before 4.1, MPICH's mpirun never asks how its ssh ended, and waits for ever.
-    pub(super) fn look_at_launcher(&mut self, now: Instant, sight: &Sight) {
+    pub(super) fn look_at_launcher(&mut self, now: Instant, snapshot: &ProcessSnapshot) {
         let Phase::Running { next_look_at_launcher: next @ Some(_) } = &mut self.phase else {
             return;
         };
         *next = None;
         let launcher = self.attempt.workers.last().filter(|worker| worker.is_running());
-        let (Sight::Table(table), Some(launcher)) = (sight, launcher) else { return };
+        let (ProcessSnapshot::Table(table), Some(launcher)) = (snapshot, launcher) else { return };
         let unnoticed = table.with_ended().find_map(|child| match child.state {
             State::Ended(exit) if child.parent == Some(launcher.pid) && child.leads_session => {
                 (exit.status() != 0).then_some((&child.program.name, exit.status()))
@@ -143,7 +144,7 @@ impl Supervisor {
                 "{name} ended with status {status}, and {launcher} would wait for its host for ever"
             );
             self.attempt.error = Some(Error::new(problem, "check that each host can be reached"));
-            self.stop_for(now, Reason::Failure);
+            self.stop_for(now, CauseKind::Failure);
         } else if now < launcher.started + LAUNCHER_WATCHED_FOR {
             *next = Some(now + LAUNCHER_CHECK_INTERVAL);
         }

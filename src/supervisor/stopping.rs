@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::hanging::Exam;
-use super::processes::{ProcessId, Sight};
-use super::stop::Stop;
-use super::verdict::{Duty, Obstacle, Reason};
+use super::hanging::HangDiagnosis;
+use super::verdict::{CauseKind, NoRestartReason};
 use super::{Effect, Leftovers, Level, Phase, Recipient, Scope, Supervisor, Target};
+use crate::base::node::NodeRole;
 use crate::base::process::{Exit, Pid};
 use crate::base::signal::Signal;
 use crate::base::text;
+use crate::process_tree::stop::Stop;
+use crate::process_tree::table::{ProcessId, ProcessSnapshot};
 
 /// For the stops that trainit begins itself.
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
@@ -27,7 +28,7 @@ const FIRST_NOTICE: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub struct Stopping {
-    pub cause: Reason,
+    pub cause: CauseKind,
     pub stop: Stop,
     kill: Kill,
     began: Instant,
@@ -64,7 +65,7 @@ impl Stopping {
 
 impl Supervisor {
     /// Begins a stop on trainit's own account.
-    pub(super) fn stop_for(&mut self, now: Instant, reason: Reason) {
+    pub(super) fn stop_for(&mut self, now: Instant, reason: CauseKind) {
         self.begin_stop(now, reason, self.own_stop());
     }
 
@@ -72,12 +73,12 @@ impl Supervisor {
         Stop::new(self.policy.rewritten(Signal::TERM), false, self.policy.target)
     }
 
-    pub(super) fn begin_stop(&mut self, now: Instant, cause: Reason, stop: Stop) {
-        if let Reason::Signal(signal) = cause {
+    pub(super) fn begin_stop(&mut self, now: Instant, cause: CauseKind, stop: Stop) {
+        if let CauseKind::Signal(signal) = cause {
             self.attempt.stop_signal.get_or_insert(signal);
         }
-        if cause == Reason::Failure {
-            self.attempt.aftermath.others_stopped = self.attempt.running().len();
+        if cause == CauseKind::Failure {
+            self.attempt.stop_summary.others_stopped = self.attempt.running().len();
         }
         self.attempt.cause.get_or_insert(cause);
         let kill = Kill::after(now, self.grace_for(cause));
@@ -94,15 +95,15 @@ impl Supervisor {
         self.emit(Effect::ReadProcesses(Scope::Descendants));
     }
 
-    fn grace_for(&self, cause: Reason) -> Option<Duration> {
-        let is_server = self.surroundings.node.duty == Duty::Server;
+    fn grace_for(&self, cause: CauseKind) -> Option<Duration> {
+        let is_server = self.surroundings.node.role == NodeRole::Server;
         self.policy.grace.or(match cause {
             _ if self.latch.is_some() => None,
-            Reason::Signal(_) => Some(RELAYED_GRACE),
-            Reason::Hang => Some(RECOVERY_GRACE),
-            Reason::Failure if self.policy.recovery.may_restart() => Some(RECOVERY_GRACE),
-            Reason::Finished if is_server => Some(RECOVERY_GRACE),
-            Reason::Failure | Reason::Finished => Some(DEFAULT_GRACE),
+            CauseKind::Signal(_) => Some(RELAYED_GRACE),
+            CauseKind::Hang => Some(RECOVERY_GRACE),
+            CauseKind::Failure if self.policy.recovery.may_restart() => Some(RECOVERY_GRACE),
+            CauseKind::Finished if is_server => Some(RECOVERY_GRACE),
+            CauseKind::Failure | CauseKind::Finished => Some(DEFAULT_GRACE),
         })
     }
 
@@ -114,20 +115,20 @@ impl Supervisor {
             self.policy.rewritten(signal)
         };
         self.attempt.stop_signal.get_or_insert(signal);
-        if matches!(self.phase, Phase::Examining(Exam::Hook(_))) {
+        if matches!(self.phase, Phase::Examining(HangDiagnosis::Hook(_))) {
             self.end_hook(Signal::KILL);
         }
         match &mut self.phase {
             Phase::Starting { .. } | Phase::Running { .. } | Phase::Examining(_) => {
                 self.begin_stop(
                     now,
-                    Reason::Signal(signal),
+                    CauseKind::Signal(signal),
                     Stop::new(forwarded, true, self.policy.target),
                 );
                 self.end_attempt_if_over(now);
             }
             Phase::Stopping(stopping) => {
-                stopping.cause = Reason::Signal(signal);
+                stopping.cause = CauseKind::Signal(signal);
                 if self.policy.grace.is_none() && matches!(stopping.kill, Kill::At(..)) {
                     stopping.kill = Kill::after(now, self.latch.is_none().then_some(RELAYED_GRACE));
                 }
@@ -166,12 +167,12 @@ impl Supervisor {
             }
             _ if is_stopping => {}
             Leftovers::Wait => {}
-            _ => self.stop_for(now, self.attempt.cause.unwrap_or(Reason::Finished)),
+            _ => self.stop_for(now, self.attempt.cause.unwrap_or(CauseKind::Finished)),
         }
     }
 
     pub(super) fn leftovers(&self, is_stopping: bool) -> Leftovers {
-        let has_failed = self.attempt.cause.is_some_and(|cause| cause != Reason::Finished);
+        let has_failed = self.attempt.cause.is_some_and(|cause| cause != CauseKind::Finished);
         let recovery = &self.policy.recovery;
         let may_restart = recovery.max_restarts > 0 && self.attempt.report.is_none();
         let is_init = self.surroundings.is_pid_1 && !self.policy.is_preparation;
@@ -185,21 +186,21 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn step_stop(&mut self, now: Instant, sight: Sight) {
-        let sight = self.without_daemons(sight);
+    pub(super) fn step_stop(&mut self, now: Instant, snapshot: ProcessSnapshot) {
+        let snapshot = self.without_daemons(snapshot);
         let Phase::Stopping(stopping) = &mut self.phase else { return };
-        let is_empty = match &sight {
+        let is_empty = match &snapshot {
             // Where no daemon is kept, the kernel's word that no child is left is the surer one.
-            Sight::Table(table) => {
+            ProcessSnapshot::Table(table) => {
                 !self.surroundings.daemons.is_empty() && table.alive().next().is_none()
             }
             // A process that left its worker's group can't be told to stop.
-            Sight::GroupsOnly { occupied, .. } => occupied.is_empty(),
+            ProcessSnapshot::GroupsOnly { occupied, .. } => occupied.is_empty(),
         };
         if is_empty && self.attempt.running().is_empty() {
             return self.end_stop();
         }
-        if let (Sight::Table(table), false) = (&sight, stopping.has_stepped) {
+        if let (ProcessSnapshot::Table(table), false) = (&snapshot, stopping.has_stepped) {
             let has_ended = |pid: &Pid| table.get(*pid).is_none();
             self.attempt.ended_unasked =
                 self.attempt.running_pids().into_iter().filter(has_ended).collect();
@@ -211,17 +212,20 @@ impl Supervisor {
             // However short the grace, the stop signal comes before SIGKILL.
             Kill::At(..) if !stopping.has_stepped => stopping.next_step = now,
             Kill::Never => {}
-            Kill::At(..) | Kill::Sent(_) => return self.kill_all(now, &sight),
+            Kill::At(..) | Kill::Sent(_) => return self.kill_all(now, &snapshot),
         }
         stopping.has_stepped = true;
-        self.effects.extend(stopping.stop.step(now, &sight, &self.attempt.workers));
+        let leaders: Vec<_> =
+            self.attempt.workers.iter().map(|worker| worker.as_leader()).collect();
+        self.effects
+            .extend(stopping.stop.step(now, &snapshot, &leaders).into_iter().map(Effect::from));
         if lasted >= stopping.notice_after {
             stopping.notice_after = lasted * 4;
-            let names: Vec<_> = match &sight {
-                Sight::Table(table) => (stopping.stop.awaited(table).iter())
+            let names: Vec<_> = match &snapshot {
+                ProcessSnapshot::Table(table) => (stopping.stop.awaited(table).iter())
                     .map(|process| format!("{} (process {})", process.program.name, process.pid))
                     .collect(),
-                Sight::GroupsOnly { occupied, .. } => {
+                ProcessSnapshot::GroupsOnly { occupied, .. } => {
                     occupied.iter().map(|group| format!("process group {group}")).collect()
                 }
             };
@@ -237,30 +241,32 @@ impl Supervisor {
     /// The cause is told in full only once all have ended, which may take a while.
     fn why_stopping(&self) -> String {
         match (self.attempt.cause, self.attempt.first_failure) {
-            (Some(Reason::Failure), Some(place)) => format!(" ({} failed)", self.specs[place].name),
-            (Some(Reason::Failure), None) => " (the job failed)".to_owned(),
-            (Some(Reason::Hang), _) => " (the job hung)".to_owned(),
+            (Some(CauseKind::Failure), Some(place)) => {
+                format!(" ({} failed)", self.specs[place].name)
+            }
+            (Some(CauseKind::Failure), None) => " (the job failed)".to_owned(),
+            (Some(CauseKind::Hang), _) => " (the job hung)".to_owned(),
             _ => String::new(),
         }
     }
 
     /// What a set-up script left running outlives each attempt.
-    pub(super) fn without_daemons(&self, sight: Sight) -> Sight {
+    pub(super) fn without_daemons(&self, snapshot: ProcessSnapshot) -> ProcessSnapshot {
         let daemons = &self.surroundings.daemons;
-        match sight {
-            Sight::Table(table) => Sight::Table(table.without(|orphan| {
+        match snapshot {
+            ProcessSnapshot::Table(table) => ProcessSnapshot::Table(table.without(|orphan| {
                 daemons.iter().any(|(id, group)| *id == orphan.id() || *group == orphan.group)
             })),
             groups => groups,
         }
     }
 
-    fn kill_all(&mut self, now: Instant, sight: &Sight) {
+    fn kill_all(&mut self, now: Instant, snapshot: &ProcessSnapshot) {
         let why = self.why_stopping();
         let Phase::Stopping(stopping) = &mut self.phase else { return };
         if let Kill::At(_, grace) = stopping.kill {
             stopping.kill = Kill::Sent(BTreeMap::new());
-            self.attempt.aftermath.killed_after = Some(grace);
+            self.attempt.stop_summary.killed_after = Some(grace);
             if !self.attempt.is_stopped_by_platform() {
                 let line =
                     format!("sent SIGKILL to what still ran after {}{why}", text::duration(grace));
@@ -268,11 +274,11 @@ impl Supervisor {
             }
         }
         let Kill::Sent(sent) = &mut stopping.kill else { return };
-        let survivors: Vec<(ProcessId, Recipient)> = match sight {
-            Sight::Table(table) => {
+        let survivors: Vec<(ProcessId, Recipient)> = match snapshot {
+            ProcessSnapshot::Table(table) => {
                 table.alive().map(|it| (it.id(), Recipient::Process(it.pid))).collect()
             }
-            Sight::GroupsOnly { occupied, .. } => {
+            ProcessSnapshot::GroupsOnly { occupied, .. } => {
                 let groups = occupied.iter().map(|pid| ((*pid, 0), Recipient::Group(*pid)));
                 let workers = self.attempt.running_pids().into_iter();
                 groups.chain(workers.map(|pid| ((pid, 0), Recipient::Process(pid)))).collect()
@@ -291,7 +297,7 @@ impl Supervisor {
                 Level::Warn,
                 format!("SIGKILL did not end process {pids}; not waiting any longer"),
             );
-            self.obstacle = Some(Obstacle::Unkillable);
+            self.no_restart_reason = Some(NoRestartReason::Unkillable);
             self.end_stop();
         }
     }
@@ -303,10 +309,10 @@ impl Supervisor {
             return self.emit(Effect::Flush);
         }
         if let Phase::Stopping(stopping) = std::mem::replace(&mut self.phase, Phase::Collecting) {
-            self.attempt.aftermath.hides_failures = stopping.stop.hides_failures;
-            self.attempt.aftermath.inner = stopping.stop.inner.into_values().collect();
+            self.attempt.stop_summary.hides_failures = stopping.stop.hides_failures;
+            self.attempt.stop_summary.inner = stopping.stop.inner.into_values().collect();
         }
-        let cause = *self.attempt.cause.get_or_insert(Reason::Finished);
-        self.emit(Effect::Collect { has_failed: cause != Reason::Finished });
+        let cause = *self.attempt.cause.get_or_insert(CauseKind::Finished);
+        self.emit(Effect::Collect { has_failed: cause != CauseKind::Finished });
     }
 }

@@ -1,16 +1,16 @@
 //! How an attempt ended, and whether another follows. One node decides as many do.
 
-use std::fmt::{self, Display};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::{Exception, OutOfMemory};
 use super::policy::Recovery;
-use super::suspect::{Hang, Standing};
 use crate::base::error::{Error, OWN_FAILURE};
+use crate::base::node::Node;
 use crate::base::process::Exit;
 use crate::base::signal::Signal;
+use crate::training::evidence::{Exception, OutOfMemory};
+use crate::training::suspect::{Hang, RankState};
 
 /// As `timeout` has it.
 pub const HANG_STATUS: u8 = 124;
@@ -19,26 +19,9 @@ const YOUNG: Duration = Duration::from_secs(5);
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 pub const LONGEST_BACKOFF: Duration = Duration::from_secs(15);
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Duty {
-    #[default]
-    Trainer,
-    /// A parameter server, which never ends by itself.
-    Server,
-    Evaluator,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Node {
-    pub duty: Duty,
-    /// Among the nodes with that duty.
-    pub index: Option<usize>,
-    pub host: String,
-}
-
 /// Why the workers are stopped.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Reason {
+pub enum CauseKind {
     Failure,
     Hang,
     /// The platform asked, on this node or another.
@@ -74,7 +57,7 @@ pub struct NodeReport {
     /// Why not everything started.
     pub error: Option<Error>,
     /// After a hang, where each worker stood.
-    pub standings: Vec<Standing>,
+    pub rank_states: Vec<RankState>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -110,30 +93,16 @@ pub enum Next {
         of: u32,
         after: Duration,
     },
-    End(Option<Obstacle>),
+    End(Option<NoRestartReason>),
 }
 
 /// Why a job that was given restarts ends after a failure.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Obstacle {
+pub enum NoRestartReason {
     Spent(u32),
     FatalStatus,
     HookFailed,
     Unkillable,
-}
-
-impl Display for Node {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self.duty {
-            Duty::Trainer => "node",
-            Duty::Server => "parameter server",
-            Duty::Evaluator => "evaluator",
-        })?;
-        if let Some(index) = self.index {
-            write!(f, " {index}")?;
-        }
-        if self.host.is_empty() { Ok(()) } else { write!(f, " ({})", self.host) }
-    }
 }
 
 impl Cause {
@@ -173,14 +142,14 @@ impl Budget {
             return Next::End(None);
         }
         if cause.status().is_some_and(|status| recovery.fatal_statuses.contains(&status)) {
-            return Next::End(Some(Obstacle::FatalStatus));
+            return Next::End(Some(NoRestartReason::FatalStatus));
         }
         let is_refilled = recovery.restart_reset.is_some_and(|long_enough| ran_for >= long_enough);
         if is_refilled {
             self.spent = 0;
         }
         if self.spent >= recovery.max_restarts {
-            return Next::End(Some(Obstacle::Spent(recovery.max_restarts)));
+            return Next::End(Some(NoRestartReason::Spent(recovery.max_restarts)));
         }
         self.spent += 1;
         self.streak = if is_refilled || ran_for >= YOUNG { 0 } else { self.streak + 1 };

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use crate::base::process::{Exit, Pid};
+use crate::process_tree::stop::Leader;
 
 #[derive(Debug, Clone, Default)]
 pub struct WorkerSpec {
@@ -39,6 +40,10 @@ impl Worker {
     pub fn note_progress(&mut self, now: Instant) {
         self.last_progress = Some(now);
         self.signs_of_progress = self.signs_of_progress.saturating_add(1);
+    }
+
+    pub fn as_leader(&self) -> Leader {
+        Leader { pid: self.pid, is_running: self.is_running(), is_suspended: self.is_suspended }
     }
 
     pub fn is_running(&self) -> bool {

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use crate::supervisor::evidence::Remains;
-use crate::supervisor::suspect::{Activity, Condition, Hang, Standing};
-use crate::supervisor::verdict::Node;
+use crate::base::node::Node;
+use crate::training::evidence::WorkerOutput;
+use crate::training::suspect::{Activity, Condition, Hang, RankState};
 
-fn remains(stderr: &str) -> Remains {
-    Remains { stderr: stderr.to_owned(), ..Remains::default() }
+fn remains(stderr: &str) -> WorkerOutput {
+    WorkerOutput { stderr: stderr.to_owned(), ..WorkerOutput::default() }
 }
 
 const RAISED: &str = r#"Traceback (most recent call last):
@@ -84,7 +84,7 @@ Extension modules: numpy._core._multiarray_umath, torch._C (total: 2)
 #[test]
 fn a_dump_gives_the_users_own_line_and_hides_no_last_words() {
     let remains = remains(DUMP_OF_PYTHON_3_14);
-    let standing = Standing::unknown(String::new(), Condition::Running).with_remains(&remains);
+    let standing = RankState::unknown(String::new(), Condition::Running).with_output(&remains);
     assert_eq!(standing.stack, ["selectors.py:415 in select", "train.py:38 in <module>"]);
     assert_eq!(standing.activity, Activity::LoadingData);
 
@@ -97,13 +97,13 @@ fn a_dump_gives_the_users_own_line_and_hides_no_last_words() {
 fn suspect(ranks: &[(usize, Activity, u64, u32)]) -> Option<usize> {
     let entry =
         |(rank, (node, activity, silence, signs)): (usize, &(usize, Activity, u64, u32))| {
-            let standing = Standing {
+            let standing = RankState {
                 rank: Some(rank),
                 silent_for: Some(Duration::from_secs(*silence)),
                 signs_of_progress: *signs,
                 stack: vec![format!("{activity:?}")],
                 activity: activity.clone(),
-                ..Standing::unknown(String::new(), Condition::Running)
+                ..RankState::unknown(String::new(), Condition::Running)
             };
             (Node { index: Some(*node), ..Node::default() }, standing)
         };

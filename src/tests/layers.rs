@@ -4,13 +4,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each may import only those after it.
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 16] = [
     "app",
     "cli",
     "runtime",
     "report",
     "link",
     "supervisor",
+    "training",
+    "process_tree",
     "plan",
     "framework",
     "detect",
@@ -20,7 +22,7 @@ const LAYERS: [&str; 14] = [
     "sys",
     "base",
 ];
-const PURE: [&str; 3] = ["link", "supervisor", "job"];
+const PURE: [&str; 5] = ["link", "supervisor", "training", "process_tree", "job"];
 /// What a pure module may import, beside the other pure ones.
 const SHARED: &str = "base";
 const IMPURE: [&str; 14] = [

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use crate::base::signal::Signal;
-use crate::supervisor::processes::{Kind, Script};
-use crate::supervisor::stop::{programs, script};
+use crate::process_tree::table::{Kind, Script};
+use crate::process_tree::{programs, script};
 
 fn words(line: &str) -> Vec<String> {
     shlex::split(line).unwrap()

@@ -7,13 +7,13 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use serde_json::{Value, json};
 
+use crate::base::node::Node;
 use crate::link::messages::{Shape, ToHub};
 use crate::link::trust::{Key, Side};
 use crate::link::wire::{self, Decoder};
 use crate::link::{Config, Effect, Event, FIRST_ACCEPTED, Link, Part};
 use crate::report::status::Status;
 use crate::report::{History, json};
-use crate::supervisor::verdict::Node;
 use crate::supervisor::{self, Policy, Recovery, Supervisor, Surroundings, WorkerSpec};
 
 /// One node of two, whose worker ends whenever it is looked at.
@@ -89,7 +89,7 @@ impl Subject {
                 }
                 Effect::Collect { .. } => vec![Event::Collected(Default::default())],
                 Effect::Restarting(verdict) => {
-                    self.history.restart(&verdict, &self.supervisor.ending());
+                    self.history.restart(&verdict, &self.supervisor.outcome());
                     Vec::new()
                 }
                 _ => Vec::new(),
@@ -109,7 +109,8 @@ impl Subject {
     }
 
     fn report(self) -> Value {
-        serde_json::from_str(&json::render(&self.history.finish(self.supervisor.ending()))).unwrap()
+        serde_json::from_str(&json::render(&self.history.finish(self.supervisor.outcome())))
+            .unwrap()
     }
 }
 
@@ -131,7 +132,7 @@ fn distort(value: &mut Value, choices: &mut impl Iterator<Item = u8>) {
 /// One of each thing that a node, and that node 0, can say.
 fn samples() -> (Vec<Value>, Vec<Value>) {
     let (time, node) =
-        (json!({"secs": 1, "nanos": 0}), json!({"duty": "Trainer", "index": 1, "host": "h"}));
+        (json!({"secs": 1, "nanos": 0}), json!({"role": "Trainer", "index": 1, "host": "h"}));
     let end = |exit| {
         json!({"name": "n", "rank": 1, "node": node, "exit": exit, "time": time, "ran_for": time,
         "last_lines": ["l"], "is_victim": false, "out_of_memory": {"limit": 1}})
@@ -139,11 +140,13 @@ fn samples() -> (Vec<Value>, Vec<Value>) {
     let ends = [end(json!({"Killed": 9})), end(json!({"Code": 1}))];
     let workers = json!([{"rank": 1, "pid": 1, "state": "running", "last_progress": 1}]);
     let reasons = [json!("Failure"), json!("Hang"), json!({"Signal": 15}), json!("Finished")];
-    let mut stages =
-        vec![json!("Ready"), json!({"Running": {"pulse": "Silent", "is_talkative": true}})];
+    let mut stages = vec![
+        json!("Ready"),
+        json!({"Running": {"liveness": "Silent", "has_reported_progress": true}}),
+    ];
     let mut phases = vec![json!("Gathering"), json!("Running"), json!("Over")];
     for (reason, end) in reasons.iter().zip(ends.iter().cycle()) {
-        stages.push(json!({"Ended": {"reason": reason, "pulse": "Alive", "report": {"failure": end, "standings": []}}}));
+        stages.push(json!({"Ended": {"reason": reason, "liveness": "Alive", "report": {"failure": end, "rank_states": []}}}));
         phases.push(json!({"Stopping": reason}));
     }
     let to_hub = stages
@@ -213,7 +216,7 @@ proptest! {
         hub.handle(Event::Accepted(FIRST_ACCEPTED));
         let mut hello = json!({"job": "", "nonce": "n", "incarnation": 1,
             "proof": Key::default().prove(Side::Member, &hub.nonce_in("Challenge"), "n"),
-            "node": {"duty": "Trainer", "index": 1, "host": ""},
+            "node": {"role": "Trainer", "index": 1, "host": ""},
             "shape": {"trainers": 2, "servers": 0, "evaluators": 0}});
         if !memory.is_empty() {
             hello["memory"] = json!({"attempt": 1, "spent": 1, "phase": "Running", "ran_for": {"secs": 1, "nanos": 0}});

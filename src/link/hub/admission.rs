@@ -4,13 +4,14 @@ use std::time::{Duration, Instant};
 
 use super::{Hub, Phase, Seat, SeatId, Trigger};
 use crate::base::error::Error;
+use crate::base::node::NodeRole;
 use crate::base::{limits, text};
 use crate::link::messages::{Hello, Refusal, Shape, ToHub, ToMember, VERSION};
 use crate::link::trust::Side;
 use crate::link::wire::{self, Decoder, Frame};
 use crate::link::{Connection, Effect, HEARTBEAT, LOST_AFTER, MEMBER};
 use crate::supervisor::Level;
-use crate::supervisor::verdict::{Duty, Reason};
+use crate::supervisor::verdict::CauseKind;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the holder of a seat has to show that it is alive, when another claims it.
@@ -103,7 +104,7 @@ impl Hub {
         };
         hello.node.index = Some(index);
         let proof = config.key.prove(Side::Hub, nonce, &hello.nonce);
-        let guest = Guest { connection, seat: (hello.node.duty, index), hello, proof };
+        let guest = Guest { connection, seat: (hello.node.role, index), hello, proof };
         if let Some(error) = self.disagreement(&guest) {
             return self.turn_away(now, guest, error);
         }
@@ -144,15 +145,15 @@ impl Hub {
         candidates.min_by_key(preference)?.node.index
     }
 
-    fn disagreement(&self, Guest { hello, seat: (duty, index), .. }: &Guest) -> Option<Error> {
+    fn disagreement(&self, Guest { hello, seat: (role, index), .. }: &Guest) -> Option<Error> {
         let (own, other, node) = (self.config.shape, hello.shape, &hello.node);
         let size = |shape: Shape| match (shape.trainers, shape.servers) {
             (trainers, 0) => format!("{trainers} nodes"),
             (trainers, servers) => format!("{trainers} nodes and {servers} parameter servers"),
         };
         let first = &self.config.node;
-        let is_in_range = self.seats.contains_key(&(*duty, *index))
-            || *duty == Duty::Evaluator && *index < UNLISTED_EVALUATORS;
+        let is_in_range = self.seats.contains_key(&(*role, *index))
+            || *role == NodeRole::Evaluator && *index < UNLISTED_EVALUATORS;
         if size(own) != size(other) || !is_in_range {
             let problem = format!(
                 "{node} says that the job has {}, but {first} says {}",
@@ -209,8 +210,8 @@ impl Hub {
                 seat.state = None;
                 let trigger = Trigger::Replaced(seat.replaced.get_or_insert(before).clone());
                 // An evaluator can start again without the others.
-                if id.0 != Duty::Evaluator {
-                    self.stop(now, Reason::Failure, trigger);
+                if id.0 != NodeRole::Evaluator {
+                    self.stop(now, CauseKind::Failure, trigger);
                 }
             }
             Some(_) if was_lost => {

@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use super::{Hub, Seat, Trigger};
+use crate::base::node::Node;
 use crate::link::messages::NodeStage;
-use crate::supervisor::suspect::{Condition, Hang, Standing};
-use crate::supervisor::verdict::{Cause, Node, Reason};
+use crate::supervisor::verdict::{Cause, CauseKind};
+use crate::training::suspect::{Condition, Hang, RankState};
 
 impl Hub {
     pub(super) fn is_silent_within_reach(&self) -> bool {
@@ -23,7 +24,7 @@ impl Hub {
                 || seat.is_lost_for(self.config.join_timeout, now) && !seat.is_talking(self.attempt)
         };
         // A dead host is missed only after the others have fallen silent.
-        let printers = || self.trainers().filter(|seat| seat.is_talkative(self.attempt));
+        let printers = || self.trainers().filter(|seat| seat.has_reported_progress(self.attempt));
         let are_printers_within_reach =
             printers().count() > 0 && printers().all(|seat| seat.lost.is_none());
         self.trainers().all(has_nothing_to_say)
@@ -49,8 +50,8 @@ impl Hub {
         };
         let lost = || by_notice.iter().find_map(|seat| seat.vanished(self.attempt)).cloned();
         match trigger.clone() {
-            Trigger::Noticed(node, Reason::Signal(signal)) => Cause::Stopped { node, signal },
-            Trigger::Noticed(_, Reason::Hang) => Cause::Hang(Box::new(self.hang(now))),
+            Trigger::Noticed(node, CauseKind::Signal(signal)) => Cause::Stopped { node, signal },
+            Trigger::Noticed(_, CauseKind::Hang) => Cause::Hang(Box::new(self.hang(now))),
             Trigger::Replaced(node) => Cause::Lost { node, status },
             Trigger::Noticed(node, _) => {
                 let unexplained = || {
@@ -64,7 +65,7 @@ impl Hub {
 
     fn hang(&self, now: Instant) -> Hang {
         let unreachable = |node: &Node| {
-            (node.clone(), Standing::unknown(node.to_string(), Condition::Unreachable))
+            (node.clone(), RankState::unknown(node.to_string(), Condition::Unreachable))
         };
         let lost: Vec<_> = self
             .trainers()
@@ -72,9 +73,9 @@ impl Hub {
             .map(unreachable)
             .collect();
         let reported = self.trainers().flat_map(|seat| {
-            let standings =
-                seat.report(self.attempt).into_iter().flat_map(|report| &report.standings);
-            standings.map(|standing| (&seat.node, standing))
+            let rank_states =
+                seat.report(self.attempt).into_iter().flat_map(|report| &report.rank_states);
+            rank_states.map(|standing| (&seat.node, standing))
         });
         let workers: Vec<_> = reported.chain(lost.iter().map(|(node, it)| (node, it))).collect();
         let (timeout, epoch) = (self.config.recovery.hang_timeout, self.config.epoch);

@@ -3,22 +3,23 @@
 mod admission;
 mod judging;
 mod roster;
-mod seat;
+mod slot;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use admission::Peer;
-use seat::{Seat, SeatId};
+use slot::{Seat, SeatId};
 
 use super::messages::{JobPhase, JobState, Memory, NodeState, ToMember};
 use super::trust::Nonces;
 use super::wire::{self, Frame};
 use super::{CANNOT_TELL, Config, Connection, Effect, Effects, Event, HEARTBEAT, never_came};
 use crate::base::error::Error;
+use crate::base::node::{Node, NodeRole};
 use crate::supervisor::Level;
-use crate::supervisor::verdict::{Budget, Cause, Duty, Next, Node, Reason, Verdict};
+use crate::supervisor::verdict::{Budget, Cause, CauseKind, Next, Verdict};
 
 /// How long node 0 outlasts the job, for the others to hear how it ended.
 const LINGER: Duration = Duration::from_secs(3);
@@ -33,7 +34,7 @@ enum Phase {
     },
     /// The order may change from trainit's own stop to the platform's. The trigger never does.
     Stopping {
-        order: Reason,
+        order: CauseKind,
         trigger: Trigger,
         ran_for: Duration,
     },
@@ -46,7 +47,7 @@ enum Phase {
 /// The first thing that happened in an attempt.
 #[derive(Debug, Clone)]
 enum Trigger {
-    Noticed(Node, Reason),
+    Noticed(Node, CauseKind),
     Replaced(Node),
 }
 
@@ -158,8 +159,8 @@ impl Hub {
         let reason = state
             .stage
             .reason()
-            .filter(|it| *it != Reason::Finished && state.attempt == self.attempt);
-        let (noticed, leaving) = (reason.or(state.leaving.map(Reason::Signal)), state.leaving);
+            .filter(|it| *it != CauseKind::Finished && state.attempt == self.attempt);
+        let (noticed, leaving) = (reason.or(state.leaving.map(CauseKind::Signal)), state.leaving);
         seat.state = Some(state);
         if let Some(reason) = noticed {
             seat.noticed.get_or_insert(self.serial);
@@ -167,16 +168,16 @@ impl Hub {
             self.stop(now, reason, trigger);
         }
         if let (Some(signal), Phase::Stopping { order, .. }) = (leaving, &mut self.phase)
-            && !matches!(order, Reason::Signal(_))
+            && !matches!(order, CauseKind::Signal(_))
         {
-            *order = Reason::Signal(signal);
+            *order = CauseKind::Signal(signal);
             self.announce();
         }
         self.note_change(now);
     }
 
     /// Does nothing unless the job is running.
-    fn stop(&mut self, now: Instant, order: Reason, trigger: Trigger) {
+    fn stop(&mut self, now: Instant, order: CauseKind, trigger: Trigger) {
         if let Phase::Running { since } = self.phase {
             self.phase = Phase::Stopping { order, trigger, ran_for: now - since };
             self.announce();
@@ -224,7 +225,7 @@ impl Hub {
     }
 
     fn trainers(&self) -> impl Iterator<Item = &Seat> {
-        self.seats.values().take_while(|seat| seat.node.duty == Duty::Trainer)
+        self.seats.values().take_while(|seat| seat.node.role == NodeRole::Trainer)
     }
 
     fn watch(&mut self, now: Instant, since: Instant) {
@@ -235,8 +236,8 @@ impl Hub {
         }
         if self.is_silent_within_reach() {
             if self.is_surely_hung(now) {
-                let trigger = Trigger::Noticed(self.config.node.clone(), Reason::Hang);
-                return self.stop(now, Reason::Hang, trigger);
+                let trigger = Trigger::Noticed(self.config.node.clone(), CauseKind::Hang);
+                return self.stop(now, CauseKind::Hang, trigger);
             }
             if self.doubted_attempt.replace(attempt) != Some(attempt) {
                 self.effects.push_back(Effect::Log(Level::Warn, CANNOT_TELL.to_owned()));
@@ -248,7 +249,7 @@ impl Hub {
         let first = unfinished.peek().map(|seat| seat.node.clone());
         if let Some(node) = first.filter(|_| unfinished.all(is_overdue)) {
             drop(unfinished);
-            self.stop(now, Reason::Failure, Trigger::Replaced(node));
+            self.stop(now, CauseKind::Failure, Trigger::Replaced(node));
         }
     }
 
@@ -289,7 +290,7 @@ impl Hub {
         }
         let node = Node { host: String::new(), ..self.config.node.clone() };
         let cause = match memory.phase {
-            JobPhase::Stopping(Reason::Signal(signal)) => Cause::Stopped { node, signal },
+            JobPhase::Stopping(CauseKind::Signal(signal)) => Cause::Stopped { node, signal },
             _ => Cause::Lost { node, status: None },
         };
         let (Memory { attempt, spent, ran_for, .. }, of) =

@@ -11,7 +11,7 @@ use crate::link::trust::Side;
 use crate::link::wire::{self, Decoder};
 use crate::link::{Effect, LOST_AFTER, SCOUT, TOKEN_VARIABLE};
 use crate::supervisor::Level;
-use crate::supervisor::verdict::Reason;
+use crate::supervisor::verdict::CauseKind;
 
 const GREETING_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -142,7 +142,7 @@ impl Member {
 
     pub(super) fn go_down(&mut self, now: Instant, fault: String) {
         let is_expected = self.job.as_ref().is_none_or(|job| {
-            matches!(job.phase, JobPhase::Stopping(Reason::Signal(_)) | JobPhase::Gathering)
+            matches!(job.phase, JobPhase::Stopping(CauseKind::Signal(_)) | JobPhase::Gathering)
         });
         if self.is_joined() {
             if !is_expected {

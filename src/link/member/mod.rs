@@ -11,8 +11,9 @@ use super::trust::Nonces;
 use super::wire::{self, Decoder};
 use super::{CANNOT_TELL, Config, Connection, Effect, Effects, Event, SCOUT, SMALL_JOB};
 use crate::base::error::Error;
-use crate::supervisor::verdict::{Cause, Next, Node, Reason, Verdict};
-use crate::supervisor::watch::Pulse;
+use crate::base::node::Node;
+use crate::supervisor::verdict::{Cause, CauseKind, Next, Verdict};
+use crate::supervisor::watchdog::Liveness;
 use crate::supervisor::{Level, Order, Stage, Supervisor};
 
 const REDIAL_PAUSE: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
@@ -58,7 +59,7 @@ pub struct Member {
     /// Whether it has said, since the link went down, that it can't judge its silence.
     has_doubted: bool,
     /// The last stop that the supervisor was ordered to make.
-    heeded: Option<(u32, Reason)>,
+    heeded: Option<(u32, CauseKind)>,
     /// `None` until there is a supervisor.
     state: Option<NodeState>,
     sent: Option<(NodeState, Instant)>,
@@ -176,19 +177,20 @@ impl Member {
             // The attempt was over before this node heard of it.
             (Stage::Ready, Some(JobPhase::Stopping(reason))) => (
                 job_attempt,
-                NodeStage::Ended { reason, report: Box::default(), pulse: Pulse::Alive },
+                NodeStage::Ended { reason, report: Box::default(), liveness: Liveness::Alive },
             ),
             (Stage::Ready, _) => (job_attempt, NodeStage::Ready),
-            (Stage::Running { pulse, is_talkative }, _) => {
-                (own_attempt, NodeStage::Running { pulse, is_talkative })
+            (Stage::Running { liveness, has_reported_progress }, _) => {
+                (own_attempt, NodeStage::Running { liveness, has_reported_progress })
             }
             (Stage::Stopping(reason), _) => (own_attempt, NodeStage::Stopping(reason)),
-            (Stage::Ended(reason, report, pulse), _) => {
-                (own_attempt, NodeStage::Ended { reason, report: Box::new(report.clone()), pulse })
-            }
+            (Stage::Ended(reason, report, liveness), _) => (
+                own_attempt,
+                NodeStage::Ended { reason, report: Box::new(report.clone()), liveness },
+            ),
             (Stage::Concluding, _) => (own_attempt, NodeStage::Concluding),
         };
-        let is_silent = matches!(stage, NodeStage::Running { pulse: Pulse::Silent, .. });
+        let is_silent = matches!(stage, NodeStage::Running { liveness: Liveness::Silent, .. });
         if is_silent && !self.is_joined() && !std::mem::replace(&mut self.has_doubted, true) {
             self.log(Level::Warn, CANNOT_TELL.to_owned());
         }

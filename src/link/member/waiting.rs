@@ -6,7 +6,7 @@ use super::{Line, Member};
 use crate::link::messages::{JobPhase, NodeStage};
 use crate::link::never_came;
 use crate::supervisor::Order;
-use crate::supervisor::verdict::{LONGEST_BACKOFF, Next, Reason, Verdict};
+use crate::supervisor::verdict::{CauseKind, LONGEST_BACKOFF, Next, Verdict};
 
 /// How long a node that has nothing else to wait for waits for a verdict.
 const SHORT_WAIT: Duration = Duration::from_secs(3);
@@ -52,7 +52,7 @@ impl Member {
         let has_own_ending = self
             .stage()
             .reason()
-            .is_some_and(|reason| reason == Reason::Finished || !self.may_restart());
+            .is_some_and(|reason| reason == CauseKind::Finished || !self.may_restart());
         if is_leaving || has_own_ending {
             self.order(Order::GoAlone);
             return self.close();

@@ -9,15 +9,15 @@ use super::{Driver, Pending};
 use crate::base::error::{Error, Result};
 use crate::base::process::Pid;
 use crate::base::signal::Signal;
+use crate::process_tree::table::ProcessSnapshot;
 use crate::report::hook;
 use crate::runtime::adopted::AdoptedPipes;
 use crate::runtime::memory::{self, Cgroup};
 use crate::runtime::spawner::KillOnParentExit;
 use crate::runtime::{diagnose, logging, procfs, recorder, sending};
-use crate::supervisor::evidence::{Evidence, Remains};
-use crate::supervisor::processes::Sight;
 use crate::supervisor::{Effect, Event, Recipient, Scope, TerminalAction};
 use crate::sys::process::has_child_in_group;
+use crate::training::evidence::{Evidence, WorkerOutput};
 
 /// A `tee` may still be writing, but a process that was left running may never close its pipe.
 const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -63,7 +63,7 @@ impl Driver<'_> {
             }
             Effect::Reveal { rank } => self.output.as_mut()?.reveal(Instant::now(), rank),
             Effect::Restarting(verdict) => {
-                self.history.restart(&verdict, &self.supervisor.ending())
+                self.history.restart(&verdict, &self.supervisor.outcome())
             }
             Effect::Flush => return self.flush(),
             Effect::Log(level, line) => logging::write(level, &line),
@@ -100,7 +100,7 @@ impl Driver<'_> {
         Ok(pid)
     }
 
-    fn look(&mut self, scope: Scope) -> Sight {
+    fn look(&mut self, scope: Scope) -> ProcessSnapshot {
         if !procfs::is_available() {
             let pids = self
                 .supervisor
@@ -108,7 +108,7 @@ impl Driver<'_> {
                 .enumerate()
                 .filter_map(|(place, it)| Some((place, Pid::from_raw(it.pid?))));
             let pids: Vec<_> = pids.collect();
-            return Sight::GroupsOnly {
+            return ProcessSnapshot::GroupsOnly {
                 shells: pids
                     .iter()
                     .filter(|(place, _)| self.spawner.is_shell(*place))
@@ -122,11 +122,11 @@ impl Driver<'_> {
             };
         }
         if scope == Scope::Workers {
-            return Sight::Table(Rc::new(procfs::workers(self.workers.keys().copied())));
+            return ProcessSnapshot::Table(Rc::new(procfs::workers(self.workers.keys().copied())));
         }
         let table = Rc::new(self.procfs.table());
         self.adopted.update(&table);
-        Sight::Table(Rc::clone(self.table.insert(table)))
+        ProcessSnapshot::Table(Rc::clone(self.table.insert(table)))
     }
 
     fn use_terminal(&mut self, action: TerminalAction) -> Option<Event> {
@@ -154,7 +154,7 @@ impl Driver<'_> {
         if !has_failed {
             return Some(Event::Collected(Evidence::default()));
         }
-        let remains = |(worker, _)| Remains {
+        let remains = |(worker, _)| WorkerOutput {
             stderr: tails.next().unwrap_or_default(),
             exception: self.scratch.as_ref().and_then(|scratch| scratch.exception(worker)),
             file_fault: self.spawner.file(worker).and_then(diagnose::after_failure),

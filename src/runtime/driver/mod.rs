@@ -18,12 +18,12 @@ use super::spawner::{KillOnParentExit, Spawner};
 use super::status_file::StatusFile;
 use super::terminal::Terminal;
 use super::{Launch, LinkDriver, SignalSource, is_pid_1, procfs};
+use crate::base::node::Node;
 use crate::base::process::Pid;
 use crate::base::signal::Signal;
+use crate::process_tree::table::ProcessTable;
 use crate::report::status::Status;
-use crate::report::{History, Outcome};
-use crate::supervisor::processes::ProcessTable;
-use crate::supervisor::verdict::Node;
+use crate::report::{History, Report};
 use crate::supervisor::{Event, Supervisor, Surroundings};
 use crate::sys::process::has_children;
 use crate::sys::signals;
@@ -63,7 +63,7 @@ enum Pending {
     Flush { next_look: Instant },
 }
 
-pub fn run(launch: Launch, signals: &mut SignalSource) -> Outcome {
+pub fn run(launch: Launch, signals: &mut SignalSource) -> Report {
     // If it were ignored, as a parent may leave it, the kernel would discard every status.
     signals::restore_default(Signal::CHLD);
     if !is_pid_1() && nix::sys::prctl::set_child_subreaper(true).is_err() {
@@ -182,14 +182,14 @@ impl<'a> Driver<'a> {
             && self.link.as_ref().is_none_or(|driver| driver.link.may_exit(Instant::now()))
     }
 
-    fn finish(mut self) -> Outcome {
+    fn finish(mut self) -> Report {
         self.terminal.take_back();
-        let mut outcome = self.history.finish(self.supervisor.ending());
-        outcome.lost_output_bytes = self.output.map_or(0, Output::finish);
+        let mut report = self.history.finish(self.supervisor.outcome());
+        report.lost_output_bytes = self.output.map_or(0, Output::finish);
         if let Some(file) = self.status {
             let link = self.link.as_ref().map(|driver| &driver.link);
-            file.finish(Status::of(&self.supervisor, &self.node, link).with_end(&outcome));
+            file.finish(Status::of(&self.supervisor, &self.node, link).with_end(&report));
         }
-        outcome
+        report
     }
 }

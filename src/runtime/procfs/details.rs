@@ -8,8 +8,8 @@ use nix::unistd::Pid;
 
 use super::{Descriptor, as_owner_of, read};
 use crate::mpi::agent;
-use crate::supervisor::processes::{Channel, Kind, LauncherKind, Program, Script, Stdin};
-use crate::supervisor::stop::{programs, script};
+use crate::process_tree::table::{Channel, Kind, LauncherKind, Program, Script, Stdin};
+use crate::process_tree::{programs, script};
 
 /// Where bash and dash keep the script that they are running.
 const SCRIPT_DESCRIPTORS: [i32; 2] = [255, 10];

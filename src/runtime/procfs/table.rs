@@ -12,8 +12,8 @@ use super::details::{self, Details};
 use super::{field, numbered_entries, read};
 use crate::base::process::Exit;
 use crate::base::signal::SignalSet;
-use crate::supervisor::processes::{Kind, Process, ProcessId, ProcessTable, Program, State, Stdin};
-use crate::supervisor::stop::programs;
+use crate::process_tree::programs;
+use crate::process_tree::table::{Kind, Process, ProcessId, ProcessTable, Program, State, Stdin};
 use crate::sys::threads::each_within;
 
 /// `/proc` counts time in hundredths of a second on every architecture that trainit runs on.

@@ -32,9 +32,9 @@ fn the_platforms_stop_cancels_trainits_own_deadline() {
     assert_about(only_exit(&scenario).after, seconds(31));
 
     scenario.incidents.push(term_at(seconds(2)));
-    let Exit { ending, after, .. } = only_exit(&scenario);
+    let Exit { outcome, after, .. } = only_exit(&scenario);
     assert_about(after, seconds(36));
-    assert_eq!((ending.status, ending.stop_signal), (3, Some(Signal::TERM)));
+    assert_eq!((outcome.status, outcome.stop_signal), (3, Some(Signal::TERM)));
 
     scenario.policy.grace = Some(seconds(10));
     assert_about(only_exit(&scenario).after, seconds(11));
@@ -63,9 +63,9 @@ fn a_process_that_outlives_sigkill_forbids_a_restart() {
     let mut scenario =
         Scenario::on_one_node(&[crash_after(seconds(1)), Program::that(OnStop::IsStuck)]);
     scenario.policy.recovery.max_restarts = 5;
-    let Exit { ending, after, log, .. } = only_exit(&scenario);
+    let Exit { outcome, after, log, .. } = only_exit(&scenario);
     assert_about(after, seconds(11));
-    assert_eq!((ending.status, ending.restarts), (3, 0));
+    assert_eq!((outcome.status, outcome.restarts), (3, 0));
     assert!(log.concat().contains("SIGKILL did not end"), "{log:?}");
 }
 
@@ -74,9 +74,9 @@ fn a_second_stop_signal_spares_the_clean_up() {
     let script = Program::that(OnStop::Saves(seconds(1))).behind(Trap::Term);
     let mut scenario = Scenario::on_one_node(&[script]);
     scenario.incidents = [1000, 2100, 2200].map(|time| term_at(ms(time))).into();
-    let Exit { ending, after, .. } = only_exit(&scenario);
+    let Exit { outcome, after, .. } = only_exit(&scenario);
     assert_about(after, ms(2400));
-    assert_eq!(ending.status, 0);
+    assert_eq!(outcome.status, 0);
 }
 
 #[test]
@@ -84,8 +84,8 @@ fn a_long_stop_says_what_it_waits_for_and_is_no_hang() {
     let mut scenario = Scenario::on_one_node(&[Program::that(OnStop::Saves(seconds(50)))]);
     scenario.policy.recovery.hang_timeout = Some(seconds(4));
     scenario.incidents.push(term_at(seconds(1)));
-    let Exit { ending, log, .. } = only_exit(&scenario);
-    assert_eq!((ending.status, ending.is_stop()), (0, true));
+    let Exit { outcome, log, .. } = only_exit(&scenario);
+    assert_eq!((outcome.status, outcome.is_stop()), (0, true));
     assert_eq!(log.iter().filter(|line| line.starts_with("still stopping")).count(), 2);
 }
 
@@ -93,9 +93,9 @@ fn a_long_stop_says_what_it_waits_for_and_is_no_hang() {
 fn a_hang_is_declared_at_its_timeout_but_not_while_starting_or_suspended() {
     let mut scenario = Scenario::on_one_node(&[Program::default().talking(ms(2500))]);
     scenario.policy.recovery.hang_timeout = Some(seconds(60));
-    let Exit { ending, after, .. } = only_exit(&scenario);
+    let Exit { outcome, after, .. } = only_exit(&scenario);
     assert_about(after, seconds(62));
-    assert_eq!(ending.status, 124);
+    assert_eq!(outcome.status, 124);
 
     scenario.incidents = vec![
         (seconds(10), 0, Incident::Signal(Signal::TSTP)),
@@ -123,9 +123,9 @@ fn attempts_that_die_young_back_off_and_long_ones_refill_the_budget() {
     scenario.attempts =
         [60, 1, 60, 1, 1, 1].map(|time| vec![Some(crash_after(seconds(time)))]).into();
     scenario.policy.recovery.max_restarts = 2;
-    assert_eq!(only_exit(&scenario).ending.restarts, 2);
+    assert_eq!(only_exit(&scenario).outcome.restarts, 2);
     scenario.policy.recovery.restart_reset = Some(seconds(30));
-    assert_eq!(only_exit(&scenario).ending.restarts, 4);
+    assert_eq!(only_exit(&scenario).outcome.restarts, 4);
 }
 
 /// Three nodes that would train for 100 s, with only rank 0 printing.
@@ -143,7 +143,7 @@ fn linked(incident: Incident, index: usize) -> Scenario {
 /// Of the last trainit on each node.
 fn statuses_and_restarts(history: &History) -> Vec<(u8, u32)> {
     let last_on = |index| history.exits.iter().rfind(|exit| exit.index == index);
-    (0..3).filter_map(last_on).map(|exit| (exit.ending.status, exit.ending.restarts)).collect()
+    (0..3).filter_map(last_on).map(|exit| (exit.outcome.status, exit.outcome.restarts)).collect()
 }
 
 #[test]
@@ -182,8 +182,8 @@ fn silence_beside_a_lost_node_is_a_hang_only_once_that_is_sure() {
     let mut scenario = death(true);
     scenario.attempts = vec![vec![Some(Program::default())]];
     scenario.incidents[0].0 = seconds(1);
-    let Exit { ending, after, log, .. } = only_exit(&scenario);
-    assert!(after > JOIN_TIMEOUT && ending.status == 124, "{after:?} {ending:?}");
+    let Exit { outcome, after, log, .. } = only_exit(&scenario);
+    assert!(after > JOIN_TIMEOUT && outcome.status == 124, "{after:?} {outcome:?}");
     assert!(log.concat().contains("can't tell whether the job hangs"), "{log:?}");
 }
 
@@ -203,7 +203,7 @@ fn a_replacement_that_never_comes_is_named() {
     assert_eq!(statuses_and_restarts(&history), [(125, 0), (125, 0), (143, 0)]);
     for exit in &history.exits[1..] {
         assert_about(exit.after, seconds(21) + JOIN_TIMEOUT);
-        let Some(Cause::Error(error)) = exit.ending.cause() else { panic!("{exit:?}") };
+        let Some(Cause::Error(error)) = exit.outcome.cause() else { panic!("{exit:?}") };
         assert!(error.to_string().contains("lacks node 2"), "{error}");
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::scenario::{OnStop, Program, Trap, USR1, USR2, ms};
 use crate::base::process::{Exit, Pid};
 use crate::base::signal::{Signal, SignalSet};
-use crate::supervisor::processes::{self, Kind, ProcessTable, Script, State, Stdin};
+use crate::process_tree::table::{self, Kind, ProcessTable, Script, State, Stdin};
 use crate::supervisor::{Event, Recipient};
 
 const UPLOAD_TIME: Duration = ms(400);
@@ -224,7 +224,7 @@ impl Kernel {
     pub fn table(&self, now: Instant) -> ProcessTable {
         let view = |(pid, process): (&Pid, &Process)| {
             let is_shell = matches!(process.program.on_stop, OnStop::Shell(_));
-            processes::Process {
+            table::Process {
                 pid: *pid,
                 started: 0,
                 age: now - process.started,
@@ -236,10 +236,10 @@ impl Kernel {
                 caught: process.caught(),
                 blocked: SignalSet::NONE,
                 ignored: SignalSet::NONE,
-                program: processes::Program {
+                program: table::Program {
                     kind: if is_shell { Kind::Shell } else { Kind::Other },
                     script: is_shell.then(Script::default),
-                    ..processes::Program::default()
+                    ..table::Program::default()
                 },
                 stdin: Stdin::Other,
                 outputs: Vec::new(),

@@ -10,10 +10,9 @@ use crate::base::error::Error;
 use crate::base::signal::Signal;
 use crate::link::messages::Shape;
 use crate::link::{self, Config, Link, Part};
-use crate::supervisor::evidence::{Evidence, Remains};
-use crate::supervisor::processes::Sight;
-use crate::supervisor::verdict;
-use crate::supervisor::{Effect, Ending, Event, Recipient, Supervisor, Surroundings, WorkerSpec};
+use crate::process_tree::table::ProcessSnapshot;
+use crate::supervisor::{Effect, Event, Outcome, Recipient, Supervisor, Surroundings, WorkerSpec};
+use crate::training::evidence::{Evidence, WorkerOutput};
 
 pub const JOIN_TIMEOUT: Duration = seconds(120);
 
@@ -32,7 +31,7 @@ pub struct Node {
 impl Node {
     /// `serial` differs between any two.
     pub fn new(now: Instant, scenario: &Rc<Scenario>, index: usize, serial: usize) -> Self {
-        let node = verdict::Node {
+        let node = crate::base::node::Node {
             index: Some(index),
             host: format!("host-{serial}"),
             ..Default::default()
@@ -120,7 +119,7 @@ impl Node {
             }
             Effect::ReadProcesses(scope) => {
                 return Some(Event::Processes(
-                    Sight::Table(Rc::new(self.kernel.table(now))),
+                    ProcessSnapshot::Table(Rc::new(self.kernel.table(now))),
                     scope,
                 ));
             }
@@ -148,7 +147,7 @@ impl Node {
         let remains = |rank| {
             let is_victim = self.kernel.victims.contains(&Origin::Worker { attempt, rank });
             let stderr = if is_victim { "Connection reset by peer" } else { "" }.to_owned();
-            Remains { stderr, ..Remains::default() }
+            WorkerOutput { stderr, ..WorkerOutput::default() }
         };
         let ranks = self.supervisor.workers().filter_map(|worker| worker.rank);
         Evidence { workers: ranks.map(remains).collect(), ..Evidence::default() }
@@ -199,10 +198,10 @@ impl Node {
     }
 
     /// Once trainit would exit.
-    pub fn ending(&self, now: Instant) -> Option<Ending> {
+    pub fn outcome(&self, now: Instant) -> Option<Outcome> {
         let is_done =
             self.supervisor.is_done() && self.link.as_ref().is_none_or(|link| link.may_exit(now));
-        is_done.then(|| self.supervisor.ending())
+        is_done.then(|| self.supervisor.outcome())
     }
 
     /// The attempts whose processes are alive here.

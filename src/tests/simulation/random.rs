@@ -10,7 +10,7 @@ use super::scenario::{Incident, OnStop, Program, SEGV, Scenario, Trap, USR1, USR
 use super::world::{History, play};
 use crate::base::process::Exit;
 use crate::base::signal::Signal;
-use crate::supervisor::verdict::{Cause, Obstacle};
+use crate::supervisor::verdict::{Cause, NoRestartReason};
 use crate::supervisor::{Leftovers, Policy, Recovery, Target};
 
 const HANG_TIMEOUT: Duration = seconds(4);
@@ -153,7 +153,8 @@ fn for_each_history(count: u64, nodes: fn(&mut Rng) -> usize, check: fn(&Scenari
             failed_seeds.push(seed);
             continue;
         };
-        for cause in history.exits.iter().filter_map(|exit| exit.ending.cause().map(discriminant)) {
+        for cause in history.exits.iter().filter_map(|exit| exit.outcome.cause().map(discriminant))
+        {
             causes.extend((!causes.contains(&cause)).then_some(cause));
         }
     }
@@ -193,17 +194,18 @@ fn linked_nodes_agree_whatever_befalls_them() {
 }
 
 fn check_agreement(history: &History) {
-    let endings = || history.exits.iter().map(|exit| &exit.ending);
+    let endings = || history.exits.iter().map(|exit| &exit.outcome);
     // Such a node leaves, and the others wait for its replacement.
-    let is_unfit = |it| matches!(it, Some(Obstacle::HookFailed | Obstacle::Unkillable));
-    if endings().any(|ending| is_unfit(ending.obstacle)) {
+    let is_unfit =
+        |it| matches!(it, Some(NoRestartReason::HookFailed | NoRestartReason::Unkillable));
+    if endings().any(|outcome| is_unfit(outcome.no_restart_reason)) {
         return;
     }
-    let counts: BTreeSet<_> = endings().map(|ending| ending.restarts).collect();
+    let counts: BTreeSet<_> = endings().map(|outcome| outcome.restarts).collect();
     assert_eq!(counts.len(), 1, "the counts disagree");
-    let first = &history.exits[0].ending;
-    for ending in endings() {
-        assert_eq!((ending.status, ending.cause()), (first.status, first.cause()));
+    let first = &history.exits[0].outcome;
+    for outcome in endings() {
+        assert_eq!((outcome.status, outcome.cause()), (first.status, first.cause()));
     }
     if let Some(Cause::Failure(worker)) = first.cause() {
         assert!(!worker.is_victim, "a victim is named");

@@ -7,7 +7,7 @@ use super::scenario::{Scenario, USR2, seconds};
 use crate::base::process::Pid;
 use crate::base::signal::Signal;
 use crate::supervisor::verdict::Cause;
-use crate::supervisor::{Effect, Ending, Event, Policy, Recipient, Target};
+use crate::supervisor::{Effect, Event, Outcome, Policy, Recipient, Target};
 
 /// The first thing that trainit was told of in an attempt.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -114,13 +114,13 @@ impl Referee {
         }
     }
 
-    pub fn check_ending(&self, ending: &Ending) {
+    pub fn check_ending(&self, outcome: &Outcome) {
         assert_eq!(self.reports, 1, "there must be exactly one report");
-        assert!(self.stop_signals == 0 || ending.stop_signal.is_some(), "the stop was forgotten");
+        assert!(self.stop_signals == 0 || outcome.stop_signal.is_some(), "the stop was forgotten");
         if self.policy.recovery.is_linked || !self.has_begun {
             return;
         }
-        let is_right = match (self.first_cause, ending.cause().unwrap()) {
+        let is_right = match (self.first_cause, outcome.cause().unwrap()) {
             (Some(FirstCause::Failure { status }), Cause::Failure(worker)) => {
                 // The first to be seen may only have lost the one that is named.
                 worker.exit.status() == status || status == 1 && !worker.is_victim
@@ -133,6 +133,6 @@ impl Referee {
             (None, Cause::Stopped { .. }) => self.stop_signals > 0,
             _ => false,
         };
-        assert!(is_right, "the first cause was {:?}, not {:?}", self.first_cause, ending.cause());
+        assert!(is_right, "the first cause was {:?}, not {:?}", self.first_cause, outcome.cause());
     }
 }

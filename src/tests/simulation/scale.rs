@@ -15,7 +15,7 @@ fn traffic_of(nodes: usize) -> Traffic {
     (scenario.policy.recovery.is_linked, scenario.policy.recovery.max_restarts) = (true, 1);
     let history = play(&scenario);
     let succeeded =
-        history.exits.iter().filter(|it| (it.ending.status, it.ending.restarts) == (0, 1));
+        history.exits.iter().filter(|it| (it.outcome.status, it.outcome.restarts) == (0, 1));
     assert_eq!(succeeded.count(), nodes);
     println!(
         "{nodes} nodes: {:?}, restarted after {:?}",

@@ -10,8 +10,8 @@ use super::node::Node;
 use super::scenario::{Incident, OnStop, Program, Scenario, ms, seconds};
 use crate::base::signal::Signal;
 use crate::link;
-use crate::supervisor::processes::State;
-use crate::supervisor::{Ending, Event};
+use crate::process_tree::table::State;
+use crate::supervisor::{Event, Outcome};
 
 /// Nothing in a scenario takes this long, so a job that still runs will never end.
 const HORIZON: Duration = seconds(4 * 3600);
@@ -38,7 +38,7 @@ enum Step {
 #[derive(Debug)]
 pub struct Exit {
     pub index: usize,
-    pub ending: Ending,
+    pub outcome: Outcome,
     pub after: Duration,
     pub log: Vec<String>,
 }
@@ -274,7 +274,7 @@ impl World {
         }
         let (starts, deaths) =
             (std::mem::take(&mut node.starts), std::mem::take(&mut node.kernel.deaths));
-        let (index, has_news, ending) = (node.index, node.kernel.has_news(), node.ending(now));
+        let (index, has_news, outcome) = (node.index, node.kernel.has_news(), node.outcome(now));
         if let Some(time) = node.deadline().filter(|time| wake.is_none_or(|wake| *time < wake)) {
             *wake = Some(time);
             self.plan(time.saturating_duration_since(now), Step::Wake(serial));
@@ -286,10 +286,15 @@ impl World {
         for attempt in starts {
             self.check_start(serial, index, attempt);
         }
-        if let Some(ending) = ending {
+        if let Some(outcome) = outcome {
             let node = self.remove(serial, true);
-            node.referee.check_ending(&ending);
-            self.history.exits.push(Exit { index, ending, after: now - self.began, log: node.log });
+            node.referee.check_ending(&outcome);
+            self.history.exits.push(Exit {
+                index,
+                outcome,
+                after: now - self.began,
+                log: node.log,
+            });
         }
         self.post();
         for (origin, exit) in deaths {

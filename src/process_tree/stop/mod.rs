@@ -3,21 +3,35 @@
 //! Each step takes a fresh view of the descendants, and returns whom to signal now.
 //! `docs/stopping.md` has the rules as users see them; `walk/` applies them.
 
-mod jobs;
-pub mod programs;
-pub mod script;
 mod walk;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::events::{Effect, Recipient};
-use super::policy::Target;
-use super::processes::{Process, ProcessId, ProcessTable, Sight, State};
-use super::worker::Worker;
+use super::table::{Process, ProcessId, ProcessSnapshot, ProcessTable, State};
+use super::{Recipient, Target};
 use crate::base::process::{Exit, Pid};
 use crate::base::signal::Signal;
-pub use jobs::foreground;
+
+/// What a step of the stop asks for.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Action {
+    Signal(Recipient, Signal),
+    /// Become a second reader of the pipes through which this process reads its descendants, and
+    /// empty them while it is held or once it is gone.
+    AdoptPipes {
+        reader: Pid,
+        is_held: bool,
+    },
+}
+
+/// A process that trainit itself started. It leads a process group of its own.
+#[derive(Debug, Clone, Copy)]
+pub struct Leader {
+    pub pid: Pid,
+    pub is_running: bool,
+    pub is_suspended: bool,
+}
 
 /// What is remembered of a process from one step to the next.
 #[derive(Debug, Clone)]
@@ -130,39 +144,44 @@ impl Stop {
         }
     }
 
-    pub fn step(&mut self, now: Instant, sight: &Sight, workers: &[Worker]) -> Vec<Effect> {
-        let running: Vec<_> = workers.iter().filter(|worker| worker.is_running()).collect();
-        let mut effects = Vec::new();
-        match sight {
-            Sight::Table(table) => {
+    pub fn step(
+        &mut self,
+        now: Instant,
+        snapshot: &ProcessSnapshot,
+        workers: &[Leader],
+    ) -> Vec<Action> {
+        let running: Vec<_> = workers.iter().filter(|worker| worker.is_running).collect();
+        let mut actions = Vec::new();
+        match snapshot {
+            ProcessSnapshot::Table(table) => {
                 let pids: Vec<_> = running.iter().map(|worker| worker.pid).collect();
                 self.remember(now, table, &pids);
                 if running.is_empty() || self.target == Target::Programs && self.signal.is_some() {
                     return walk::Walk::new(self, now, table, &pids).run();
                 }
                 for worker in running {
-                    self.tell_worker(worker, self.target == Target::Group, &mut effects);
+                    self.tell_worker(worker, self.target == Target::Group, &mut actions);
                 }
             }
-            Sight::GroupsOnly { shells, occupied } => {
+            ProcessSnapshot::GroupsOnly { shells, occupied } => {
                 for worker in &running {
                     // A shell's commands can only be reached through its group.
                     let is_shell = self.target == Target::Programs && shells.contains(&worker.pid);
                     self.tell_worker(
                         worker,
                         is_shell || self.target == Target::Group,
-                        &mut effects,
+                        &mut actions,
                     );
                 }
                 if running.is_empty() || self.target == Target::Programs && self.signal.is_some() {
-                    let ended = workers.iter().filter(|worker| !worker.is_running());
+                    let ended = workers.iter().filter(|worker| !worker.is_running);
                     for worker in ended.filter(|worker| occupied.contains(&worker.pid)) {
-                        self.tell_leftover_group(worker.pid, &mut effects);
+                        self.tell_leftover_group(worker.pid, &mut actions);
                     }
                 }
             }
         }
-        effects
+        actions
     }
 
     /// What the workers leave behind has no use for a rewritten signal.
@@ -170,7 +189,7 @@ impl Stop {
         self.signal.filter(|signal| signal.asks_to_stop()).unwrap_or(Signal::TERM)
     }
 
-    fn tell_worker(&mut self, worker: &Worker, with_group: bool, effects: &mut Vec<Effect>) {
+    fn tell_worker(&mut self, worker: &Leader, with_group: bool, actions: &mut Vec<Action>) {
         let pid = worker.pid;
         let is_untold = !self.told_workers.contains(&pid) && !self.exempt.contains(&pid);
         let Some(signal) = self.signal.filter(|_| is_untold) else { return };
@@ -178,16 +197,16 @@ impl Stop {
         self.told_groups.extend(with_group.then_some(pid));
         let recipient =
             if with_group { Recipient::WorkerAndGroup(pid) } else { Recipient::Process(pid) };
-        effects.push(Effect::Signal(recipient, signal));
+        actions.push(Action::Signal(recipient, signal));
         if worker.is_suspended {
-            effects.push(Effect::Signal(recipient, Signal::CONT));
+            actions.push(Action::Signal(recipient, Signal::CONT));
         }
     }
 
-    fn tell_leftover_group(&mut self, group: Pid, effects: &mut Vec<Effect>) {
+    fn tell_leftover_group(&mut self, group: Pid, actions: &mut Vec<Action>) {
         if !self.told_groups.contains(&group) {
             self.told_groups.push(group);
-            effects.push(Effect::Signal(Recipient::Group(group), self.signal_for_leftovers()));
+            actions.push(Action::Signal(Recipient::Group(group), self.signal_for_leftovers()));
         }
     }
 

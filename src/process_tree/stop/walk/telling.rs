@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::{SETTLE_TIME, Walk, contains, ids};
 use crate::base::signal::Signal;
-use crate::supervisor::events::{Effect, Recipient};
-use crate::supervisor::processes::{LauncherKind, Process, State};
-use crate::supervisor::stop::{Inner, Record, Told, Treatment};
+use crate::process_tree::Recipient;
+use crate::process_tree::stop::Action;
+use crate::process_tree::stop::{Inner, Record, Told, Treatment};
+use crate::process_tree::table::{LauncherKind, Process, State};
 
 const FIRST_RELAY_PAUSE: Duration = Duration::from_secs(2);
 
@@ -55,7 +56,7 @@ impl<'a> Walk<'a> {
             _ => false,
         };
         if !children.is_empty() && !is_repeat {
-            self.effects.push(Effect::AdoptPipes { reader: process.pid, is_held: false });
+            self.actions.push(Action::AdoptPipes { reader: process.pid, is_held: false });
         }
         let has_had_it = self.stop.told_groups.contains(&process.group)
             && !process.ignored.contains(self.stop.signal.unwrap_or(signal))
@@ -106,6 +107,6 @@ impl<'a> Walk<'a> {
     }
 
     pub(super) fn send(&mut self, process: &Process, signal: Signal) {
-        self.effects.push(Effect::Signal(Recipient::Process(process.pid), signal));
+        self.actions.push(Action::Signal(Recipient::Process(process.pid), signal));
     }
 }

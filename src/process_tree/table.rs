@@ -10,7 +10,7 @@ use crate::base::signal::{Signal, SignalSet};
 
 /// What the driver can see of the descendants.
 #[derive(Debug)]
-pub enum Sight {
+pub enum ProcessSnapshot {
     Table(Rc<ProcessTable>),
     /// There is no `/proc`.
     GroupsOnly {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::{Frame, Remains};
-use super::verdict::Node;
+use super::evidence::{Frame, WorkerOutput};
+use crate::base::node::Node;
 use crate::base::text;
 
 /// Where the innermost frame of a rank stands that waits for the others, or for its device.
@@ -37,7 +37,7 @@ const SIMULTANEOUS: Duration = Duration::from_millis(100);
 
 /// Where one worker stood at a hang.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct RankState {
     pub name: String,
     pub rank: Option<usize>,
     pub condition: Condition,
@@ -85,7 +85,7 @@ pub struct Hang {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Suspect {
     pub node: Node,
-    pub standing: Standing,
+    pub standing: RankState,
     pub clue: Clue,
 }
 
@@ -110,9 +110,9 @@ pub struct Place {
     pub stack: Vec<String>,
 }
 
-type Entry<'a> = (&'a Node, &'a Standing);
+type Entry<'a> = (&'a Node, &'a RankState);
 
-impl Standing {
+impl RankState {
     pub fn unknown(name: String, condition: Condition) -> Self {
         Self {
             name,
@@ -127,7 +127,7 @@ impl Standing {
     }
 
     /// Adds what the worker printed when it was aborted.
-    pub fn with_remains(self, remains: &Remains) -> Self {
+    pub fn with_output(self, remains: &WorkerOutput) -> Self {
         let mut frames = remains.stack();
         let activity = Activity::of(&frames, remains);
         // The user's own lines are the ones to show, however deep in a library the rank stands.
@@ -141,7 +141,7 @@ impl Standing {
 }
 
 impl Activity {
-    fn of(frames: &[Frame], remains: &Remains) -> Self {
+    fn of(frames: &[Frame], remains: &WorkerOutput) -> Self {
         let Some(innermost) = frames.first() else { return Self::Unknown };
         // A model's own code runs below DDP's frames, so only the innermost counts.
         if COLLECTIVES.iter().any(|module| innermost.file.starts_with(module)) {
@@ -186,7 +186,7 @@ impl Hang {
 }
 
 fn find_suspect<'a>(workers: &[Entry<'a>], groups: &[Vec<Entry<'a>>]) -> Option<(Entry<'a>, Clue)> {
-    let those = |test: &dyn Fn(&Standing) -> bool| -> Vec<Entry> {
+    let those = |test: &dyn Fn(&RankState) -> bool| -> Vec<Entry> {
         workers.iter().copied().filter(|(_, standing)| test(standing)).collect()
     };
     let only = |found: Vec<Entry<'a>>| (found.len() == 1).then(|| found[0]);

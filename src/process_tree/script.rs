@@ -1,7 +1,7 @@
 //! What a shell's text shows of its habits.
 
 use crate::base::signal::{Signal, SignalSet};
-use crate::supervisor::processes::Script;
+use crate::process_tree::table::Script;
 
 /// The text after a shell's `-c`.
 pub fn inline(argv: &[String]) -> Option<&str> {

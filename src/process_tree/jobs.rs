@@ -1,7 +1,7 @@
 //! Which of a shell's children it is waiting for, which it won't say.
 
 use crate::base::signal::Signal;
-use crate::supervisor::processes::{Kind, Process, ProcessTable, Stdin};
+use crate::process_tree::table::{Kind, Process, ProcessTable, Stdin};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Place {

@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use crate::base::text;
-use crate::supervisor::processes::Kind;
+use crate::process_tree::table::Kind;
 
 const SHELLS: [&str; 11] =
     ["sh", "bash", "dash", "ash", "hush", "zsh", "ksh", "mksh", "fish", "csh", "tcsh"];

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use crate::base::node::{Node, NodeRole};
 use crate::link::messages::{NodeStage, NodeState, Presence};
 use crate::link::{Config, Connection};
-use crate::supervisor::verdict::{Duty, Node, NodeReport};
-use crate::supervisor::watch::Pulse;
+use crate::supervisor::verdict::NodeReport;
+use crate::supervisor::watchdog::Liveness;
 
-pub type SeatId = (Duty, usize);
+pub type SeatId = (NodeRole, usize);
 
 #[derive(Debug, Default)]
 pub struct Seat {
@@ -33,16 +34,16 @@ impl Seat {
     pub fn all_of(config: &Config) -> BTreeMap<SeatId, Self> {
         let shape = config.shape;
         let counts = [
-            (Duty::Trainer, shape.trainers),
-            (Duty::Server, shape.servers),
-            (Duty::Evaluator, shape.evaluators),
+            (NodeRole::Trainer, shape.trainers),
+            (NodeRole::Server, shape.servers),
+            (NodeRole::Evaluator, shape.evaluators),
         ];
         let ids =
-            counts.into_iter().flat_map(|(duty, count)| (0..count).map(move |index| (duty, index)));
-        let seat = |(duty, index): SeatId| {
-            let host = config.hosts.get(index).filter(|_| duty == Duty::Trainer).cloned();
-            let node = Node { duty, index: Some(index), host: host.unwrap_or_default() };
-            ((duty, index), Self { node, is_listed: true, ..Self::default() })
+            counts.into_iter().flat_map(|(role, count)| (0..count).map(move |index| (role, index)));
+        let seat = |(role, index): SeatId| {
+            let host = config.hosts.get(index).filter(|_| role == NodeRole::Trainer).cloned();
+            let node = Node { role, index: Some(index), host: host.unwrap_or_default() };
+            ((role, index), Self { node, is_listed: true, ..Self::default() })
         };
         ids.map(seat).collect()
     }
@@ -70,19 +71,20 @@ impl Seat {
     }
 
     pub fn is_talking(&self, attempt: u32) -> bool {
-        self.stage(attempt) == Some(&NodeStage::Running { pulse: Pulse::Alive, is_talkative: true })
+        self.stage(attempt)
+            == Some(&NodeStage::Running { liveness: Liveness::Alive, has_reported_progress: true })
     }
 
-    pub fn is_talkative(&self, attempt: u32) -> bool {
-        matches!(self.stage(attempt), Some(NodeStage::Running { is_talkative: true, .. }))
+    pub fn has_reported_progress(&self, attempt: u32) -> bool {
+        matches!(self.stage(attempt), Some(NodeStage::Running { has_reported_progress: true, .. }))
     }
 
     pub fn is_silent(&self, attempt: u32) -> bool {
         matches!(
             self.stage(attempt),
             Some(
-                NodeStage::Running { pulse: Pulse::Silent, .. }
-                    | NodeStage::Ended { pulse: Pulse::Silent, .. }
+                NodeStage::Running { liveness: Liveness::Silent, .. }
+                    | NodeStage::Ended { liveness: Liveness::Silent, .. }
             )
         )
     }

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::attempt::Aftermath;
-use super::verdict::{Cause, Next, NodeReport, Obstacle, Reason, Verdict, WorkerEnd};
-use super::watch::Pulse;
+use super::attempt::StopSummary;
+use super::verdict::{Cause, CauseKind, Next, NoRestartReason, NodeReport, Verdict, WorkerEnd};
+use super::watchdog::Liveness;
 use super::{Awaited, Phase, Supervisor};
 use crate::base::error::Error;
 use crate::base::signal::Signal;
 
 #[derive(Debug, Default, Clone)]
-pub struct Ending {
+pub struct Outcome {
     /// trainit's own exit status.
     pub status: u8,
     /// On the last attempt. `None` if a stop came before the first.
@@ -22,10 +22,10 @@ pub struct Ending {
     /// The signal from outside that asked for a stop, whether or not that was the first cause.
     pub stop_signal: Option<Signal>,
     pub was_relayed: bool,
-    pub obstacle: Option<Obstacle>,
+    pub no_restart_reason: Option<NoRestartReason>,
     pub has_several_workers: bool,
     pub is_linked: bool,
-    pub aftermath: Aftermath,
+    pub stop_summary: StopSummary,
 }
 
 /// How far this node is with its attempt.
@@ -34,12 +34,12 @@ pub enum Stage<'a> {
     /// Nothing runs, and the next attempt may start.
     Ready,
     Running {
-        pulse: Pulse,
-        is_talkative: bool,
+        liveness: Liveness,
+        has_reported_progress: bool,
     },
-    Stopping(Reason),
+    Stopping(CauseKind),
     /// Its processes are gone, and it waits for the verdict.
-    Ended(Reason, &'a NodeReport, Pulse),
+    Ended(CauseKind, &'a NodeReport, Liveness),
     /// It has the verdict, but isn't ready for another attempt, and may never be.
     Concluding,
 }
@@ -64,7 +64,7 @@ pub enum WorkerState {
     Exited,
 }
 
-impl From<Error> for Ending {
+impl From<Error> for Outcome {
     fn from(error: Error) -> Self {
         let (status, cause) = (error.status, Cause::Error(error));
         let verdict = Verdict { attempt: 0, cause, ran_for: Duration::ZERO, next: Next::End(None) };
@@ -72,7 +72,7 @@ impl From<Error> for Ending {
     }
 }
 
-impl Ending {
+impl Outcome {
     pub fn stopped_before_start(signal: Signal) -> Self {
         Self { status: signal.exit_status(), stop_signal: Some(signal), ..Self::default() }
     }
@@ -85,7 +85,7 @@ impl Ending {
     pub fn subject(&self) -> Option<&WorkerEnd> {
         match self.cause() {
             Some(Cause::Failure(worker)) => Some(worker),
-            _ => self.aftermath.worker.as_ref(),
+            _ => self.stop_summary.worker.as_ref(),
         }
     }
 
@@ -96,48 +96,49 @@ impl Ending {
 }
 
 impl Supervisor {
-    pub fn ending(&self) -> Ending {
+    pub fn outcome(&self) -> Outcome {
         let attempt = &self.attempt;
         let verdict = attempt.verdict.clone();
         let stop_signal = self.latch.map(|latch| latch.signal).or(attempt.stop_signal);
-        let aftermath = &attempt.aftermath;
-        let own_status = aftermath.worker.as_ref().filter(|_| aftermath.has_failed);
+        let stop_summary = &attempt.stop_summary;
+        let own_status = stop_summary.worker.as_ref().filter(|_| stop_summary.has_failed);
         let is_hidden =
-            self.policy.stop_is_failure || aftermath.hides_failures || !attempt.has_begun();
+            self.policy.stop_is_failure || stop_summary.hides_failures || !attempt.has_begun();
         let status_of_stop = stop_signal.filter(|_| is_hidden).map(Signal::exit_status);
         let status = (verdict.as_ref().and_then(|verdict| verdict.cause.status()))
             .or(own_status.map(|worker| worker.exit.status()))
             .or(status_of_stop.filter(|status| !self.policy.is_success(*status)));
-        let obstacle = match verdict.as_ref().map(|verdict| verdict.next) {
-            Some(Next::End(obstacle)) => obstacle,
-            _ => self.obstacle,
+        let no_restart_reason = match verdict.as_ref().map(|verdict| verdict.next) {
+            Some(Next::End(no_restart_reason)) => no_restart_reason,
+            _ => self.no_restart_reason,
         };
-        Ending {
+        Outcome {
             status: status.unwrap_or(0),
             verdict,
             has_started: !attempt.workers.is_empty() || attempt.number > 0,
             restarts: attempt.number,
             stop_signal,
             was_relayed: self.latch.is_some_and(|latch| latch.was_relayed),
-            obstacle,
+            no_restart_reason,
             is_linked: self.policy.recovery.is_linked,
             has_several_workers: self.specs.len() > 1,
-            aftermath: aftermath.clone(),
+            stop_summary: stop_summary.clone(),
         }
     }
 
     pub fn stage(&self) -> Stage<'_> {
         let attempt = &self.attempt;
-        let pulse = attempt.watch.as_ref().map_or(Pulse::Alive, |watch| watch.pulse);
-        let is_talkative = attempt.watch.as_ref().is_some_and(|watch| watch.is_talkative());
+        let liveness = attempt.watch.as_ref().map_or(Liveness::Alive, |watch| watch.liveness);
+        let has_reported_progress =
+            attempt.watch.as_ref().is_some_and(|watch| watch.has_reported_progress());
         match (&self.phase, attempt.cause, &attempt.report) {
             (Phase::Waiting(Awaited::Time(_) | Awaited::Start), ..) => Stage::Ready,
             (Phase::Waiting(Awaited::Verdict), Some(cause), Some(report)) => {
-                Stage::Ended(cause, report, pulse)
+                Stage::Ended(cause, report, liveness)
             }
             (_, _, Some(_)) => Stage::Concluding,
             (_, Some(cause), None) => Stage::Stopping(cause),
-            (_, None, None) => Stage::Running { pulse, is_talkative },
+            (_, None, None) => Stage::Running { liveness, has_reported_progress },
         }
     }
 

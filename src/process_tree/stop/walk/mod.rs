@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use super::{Record, Stop, Treatment};
 use crate::base::process::Pid;
 use crate::base::signal::Signal;
-use crate::supervisor::events::Effect;
-use crate::supervisor::processes::{Kind, Process, ProcessId, ProcessTable};
+use crate::process_tree::stop::Action;
+use crate::process_tree::table::{Kind, Process, ProcessId, ProcessTable};
 
 /// Long enough for a script to start its next command.
 const SETTLE_TIME: Duration = Duration::from_millis(250);
@@ -32,7 +32,7 @@ pub struct Walk<'a> {
     now: Instant,
     table: &'a ProcessTable,
     workers: &'a [Pid],
-    effects: Vec<Effect>,
+    actions: Vec<Action>,
     waiting: Vec<(Turn, &'a Process)>,
     /// The origins in which something is ending, or finishing its work.
     busy: Vec<Option<Pid>>,
@@ -46,11 +46,11 @@ impl<'a> Walk<'a> {
         table: &'a ProcessTable,
         workers: &'a [Pid],
     ) -> Self {
-        let (effects, waiting, busy) = Default::default();
-        Self { stop, now, table, workers, effects, waiting, busy, is_holding: false }
+        let (actions, waiting, busy) = Default::default();
+        Self { stop, now, table, workers, actions, waiting, busy, is_holding: false }
     }
 
-    pub fn run(mut self) -> Vec<Effect> {
+    pub fn run(mut self) -> Vec<Action> {
         self.stop.held_wrappers.clear();
         for root in self.table.roots() {
             if self.workers.contains(&root.pid) {
@@ -68,7 +68,7 @@ impl<'a> Walk<'a> {
         }
         self.release(Turn::Reader, |walk, _| walk.busy.is_empty());
         self.release(Turn::Mount, |walk, _| walk.busy.is_empty() && !walk.is_holding);
-        self.effects
+        self.actions
     }
 
     fn record(&self, process: &Process) -> &Record {

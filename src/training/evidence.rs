@@ -34,14 +34,14 @@ const LINE_BYTES: usize = 1000;
 #[derive(Debug, Default)]
 pub struct Evidence {
     /// Empty where output is not watched.
-    pub workers: Vec<Remains>,
+    pub workers: Vec<WorkerOutput>,
     pub out_of_memory: Option<OutOfMemory>,
     /// Why `/dev/shm` may have caused a bus error.
     pub small_shared_memory: Option<String>,
 }
 
 #[derive(Debug, Default, Clone)]
-pub struct Remains {
+pub struct WorkerOutput {
     /// The end of its stderr.
     pub stderr: String,
     pub exception: Option<Exception>,
@@ -61,7 +61,7 @@ pub struct OutOfMemory {
     pub limit: Option<u64>,
 }
 
-impl Remains {
+impl WorkerOutput {
     /// Each line as it last looked, without the bulk that would push the cause out of sight.
     fn lines(&self) -> Vec<&str> {
         let lines = self.stderr.lines();

@@ -1,7 +1,7 @@
 //! Who gets a signal after which the job goes on, such as SIGUSR1: only those that handle it.
 
-use super::processes::{Kind, Process, ProcessTable, Stdin};
-use super::stop::foreground;
+use super::jobs::foreground;
+use super::table::{Kind, Process, ProcessTable, Stdin};
 use crate::base::process::Pid;
 use crate::base::signal::Signal;
 

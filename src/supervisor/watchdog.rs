@@ -11,7 +11,7 @@ const LOOK_INTERVAL: (Duration, Duration) = (Duration::from_millis(10), Duration
 
 /// What one node can say. Only all of them together know whether silence is a hang.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub enum Pulse {
+pub enum Liveness {
     #[default]
     Alive,
     Silent,
@@ -20,7 +20,7 @@ pub enum Pulse {
 }
 
 #[derive(Debug)]
-pub struct Watch {
+pub struct Watchdog {
     timeout: Duration,
     start_timeout: Duration,
     /// How long the clock has run. The other durations are readings of it.
@@ -30,10 +30,10 @@ pub struct Watch {
     /// For each worker that has touched its file.
     heartbeats: Vec<Option<Duration>>,
     pub next_look: Instant,
-    pub pulse: Pulse,
+    pub liveness: Liveness,
 }
 
-impl Watch {
+impl Watchdog {
     pub fn new(now: Instant, timeout: Duration, start_timeout: Duration, workers: usize) -> Self {
         Self {
             timeout,
@@ -43,7 +43,7 @@ impl Watch {
             last_progress: Duration::ZERO,
             heartbeats: vec![None; workers],
             next_look: now,
-            pulse: Pulse::Alive,
+            liveness: Liveness::Alive,
         }
     }
 
@@ -58,8 +58,8 @@ impl Watch {
 
     pub fn note_progress(&mut self) {
         self.last_progress = self.clock;
-        if self.pulse == Pulse::Silent {
-            self.pulse = Pulse::Alive;
+        if self.liveness == Liveness::Silent {
+            self.liveness = Liveness::Alive;
         }
     }
 
@@ -69,7 +69,7 @@ impl Watch {
     }
 
     /// Whether it showed progress after the start-up, when many ranks print that later won't.
-    pub fn is_talkative(&self) -> bool {
+    pub fn has_reported_progress(&self) -> bool {
         self.last_progress > self.timeout
     }
 
@@ -88,12 +88,12 @@ impl Watch {
     /// Takes the pulse, and sets the time of the next look.
     pub fn look(&mut self, now: Instant, running: &[usize]) {
         let left = self.left_after(self.last_progress);
-        self.pulse = if running.iter().any(|worker| self.is_stale(*worker)) {
-            Pulse::Stale
+        self.liveness = if running.iter().any(|worker| self.is_stale(*worker)) {
+            Liveness::Stale
         } else if left.is_zero() {
-            Pulse::Silent
+            Liveness::Silent
         } else {
-            Pulse::Alive
+            Liveness::Alive
         };
         let interval = (self.timeout / LOOKS_PER_TIMEOUT).clamp(LOOK_INTERVAL.0, LOOK_INTERVAL.1);
         self.next_look = now + if left.is_zero() { interval } else { interval.min(left) };

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::{SETTLE_TIME, Turn, Walk};
-use crate::supervisor::processes::{Kind, Process, Stdin};
-use crate::supervisor::stop::Treatment;
+use crate::process_tree::stop::Treatment;
+use crate::process_tree::table::{Kind, Process, Stdin};
 
 /// A pipeline's later stage has this long to write what its writer left.
 const DRAIN_TIME: Duration = Duration::from_secs(1);

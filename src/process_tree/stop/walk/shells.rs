@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::{Walk, contains, ids};
 use crate::base::signal::Signal;
-use crate::supervisor::events::Effect;
-use crate::supervisor::processes::{Kind, Process, ProcessId, State};
-use crate::supervisor::stop::{Treatment, jobs, programs};
+use crate::process_tree::stop::Action;
+use crate::process_tree::stop::Treatment;
+use crate::process_tree::table::{Kind, Process, ProcessId, State};
+use crate::process_tree::{jobs, programs};
 
 const SHORT_SLEEP: Duration = Duration::from_secs(2);
 const SHORT_SLEEP_UNDER_SET_E: Duration = Duration::from_secs(60);
@@ -98,7 +99,7 @@ impl<'a> Walk<'a> {
             !commands.is_empty() && (has_exit_trap || shell.leads_session && shell.has_terminal)
         };
         if must_hold {
-            self.effects.push(Effect::AdoptPipes { reader: shell.pid, is_held: true });
+            self.actions.push(Action::AdoptPipes { reader: shell.pid, is_held: true });
             self.send(shell, Signal::STOP);
             self.hold(shell, commands, Vec::new());
         } else {

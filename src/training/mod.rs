@@ -1,0 +1,4 @@
+//! What can be told of the training from what its ranks print and report.
+
+pub mod evidence;
+pub mod suspect;

@@ -15,8 +15,8 @@ MANUAL := README.md LICENSE-* docs/*.md docker/*.* docker/Dockerfile
 # The man page and the completions come from a binary that runs here, even in a cross build.
 DESCRIBE ?= $(BINARY)
 
-.PHONY: build run test e2e e2e-kubernetes e2e-aarch64 e2e-gpu lint fuzz bench install \
-	dist stage tarball wheel deb
+.PHONY: build run test e2e e2e-long e2e-kubernetes e2e-aarch64 e2e-gpu lint fuzz mutants bench \
+	install dist stage tarball wheel deb
 
 build:
 	$(RELEASE) build $(FOR_TARGET) --bin trainit
@@ -31,7 +31,10 @@ test: build
 
 e2e: build
 	tests/install.sh
-	tests/e2e/run.sh
+	tests/e2e/run.sh -m 'not long'
+
+e2e-long: build
+	tests/e2e/run.sh -m long
 
 e2e-kubernetes: build
 	tests/kubernetes/run.sh
@@ -56,6 +59,9 @@ fuzz: build
 	PROPTEST_RNG_SEED=$$(date +%s) PROPTEST_CASES=$${CASES:-200000} cargo test --locked --bin trainit
 	cd tests/e2e && python3 -B -m entrypoints.compare '$(CURDIR)/$(BINARY)' \
 		$${SEED:-$$(date +%s)} $${ENTRYPOINTS:-3000}
+
+mutants:
+	tests/mutants.sh
 
 bench: build
 	$(RELEASE) build $(FOR_TARGET) --example bench --example probe

@@ -16,6 +16,7 @@ mod plan;
 mod process_tree;
 mod report;
 mod runtime;
+mod setup;
 mod supervisor;
 mod sys;
 #[cfg(test)]

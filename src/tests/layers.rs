@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each may import only those after it.
-const LAYERS: [&str; 16] = [
+const LAYERS: [&str; 17] = [
     "app",
     "cli",
     "runtime",
@@ -14,6 +14,7 @@ const LAYERS: [&str; 16] = [
     "training",
     "process_tree",
     "plan",
+    "setup",
     "framework",
     "detect",
     "mpi",

@@ -1,10 +1,14 @@
 //! Tests that need the inside of the crate. `make fuzz` runs the random ones for much longer.
 
 mod any_input;
+mod checkpoints;
 mod evidence;
+mod goodput;
 mod hosts;
 mod layers;
+mod process_tree;
 mod programs;
+mod setup;
 mod simulation;
 mod torchrun;
 mod values;

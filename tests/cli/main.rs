@@ -1,6 +1,7 @@
 //! The binary, run as users run it. These tests need no root, Docker or framework.
 
 mod arguments;
+mod blocking;
 mod cases;
 mod clusters;
 mod docs;
@@ -20,11 +21,14 @@ mod limits;
 mod link;
 mod link_guards;
 mod logs;
+mod metrics;
 mod misreads;
 mod mpi;
 mod nesting;
 mod nproc;
+mod observer;
 mod options;
+mod pauses;
 mod platform_traps;
 mod platforms;
 mod prepare;
@@ -32,6 +36,9 @@ mod prepare;
 mod remote;
 mod report_file;
 mod restarts;
+mod runs;
+mod saves;
+mod setup;
 mod status;
 mod stopping;
 mod stress;

@@ -1,0 +1,1 @@
+//! Saves under way, and the checkpoints that they leave.

@@ -1,0 +1,1 @@
+//! The rules of a stop, on recorded process tables.

@@ -1,0 +1,1 @@
+//! The checks of a set-up, and binding, on recorded machines.

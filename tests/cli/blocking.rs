@@ -1,0 +1,1 @@
+//! Readers, terminals and disks that stall.

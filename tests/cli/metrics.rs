@@ -1,0 +1,1 @@
+//! --metrics, --events and --on-event.

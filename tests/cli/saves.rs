@@ -1,0 +1,1 @@
+//! Saves under way, torn checkpoints and memory.

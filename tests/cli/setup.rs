@@ -1,0 +1,1 @@
+//! Warnings about a set-up, --check and --bind.

@@ -12,8 +12,9 @@ use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, getpid};
 use signal_hook::iterator::backend::SignalDelivery;
-use signal_hook::iterator::exfiltrator::SignalOnly;
+use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
+use super::terminal;
 use crate::base::error::{Error, Result, describe};
 use crate::base::signal::{Signal, SignalSet};
 use crate::sys::signals;
@@ -28,8 +29,14 @@ pub struct Received {
     pub is_from_terminal: bool,
 }
 
+/// One of the four signals that end a job.
+pub struct Ending {
+    pub signal: Signal,
+    pub is_from_terminal: bool,
+}
+
 pub struct SignalSource {
-    endings: SignalDelivery<UnixStream, SignalOnly>,
+    endings: SignalDelivery<UnixStream, WithRawSiginfo>,
     rest: SignalFd,
     is_listening: bool,
 }
@@ -39,7 +46,7 @@ impl SignalSource {
     pub fn new() -> Result<Self> {
         let open = || -> io::Result<Self> {
             let (read, write) = UnixStream::pair()?;
-            let endings = SignalDelivery::with_pipe(read, write, SignalOnly, [0; 0])?;
+            let endings = SignalDelivery::with_pipe(read, write, WithRawSiginfo, [0; 0])?;
             let rest = SignalFd::with_flags(
                 &SigSet::all(),
                 SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
@@ -78,7 +85,23 @@ impl SignalSource {
     }
 
     pub fn take_endings(&mut self) -> Vec<Signal> {
-        self.endings.pending().map(Signal).collect()
+        self.take_endings_with_origin().into_iter().map(|ending| ending.signal).collect()
+    }
+
+    /// Several of one kind that came together count as one, as they do for the kernel.
+    pub fn take_endings_with_origin(&mut self) -> Vec<Ending> {
+        let mut endings: Vec<Ending> = Vec::new();
+        for info in self.endings.pending() {
+            let signal = Signal(info.si_signo);
+            // When a terminal closes, it is the shell that passes SIGHUP on to its jobs.
+            let is_from_terminal = info.si_code == nix::libc::SI_KERNEL
+                || signal == Signal::HUP && terminal::has_hung_up();
+            match endings.iter_mut().find(|ending| ending.signal == signal) {
+                Some(ending) => ending.is_from_terminal |= is_from_terminal,
+                None => endings.push(Ending { signal, is_from_terminal }),
+            }
+        }
+        endings
     }
 
     pub fn take_rest(&mut self) -> Vec<Received> {

@@ -3,6 +3,7 @@
 use std::io::stdin;
 use std::os::fd::{AsFd, OwnedFd};
 
+use nix::errno::Errno;
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::{Mode, SFlag, fstat};
 use nix::unistd::{Pid, getpgrp, getpid, tcgetpgrp, tcsetpgrp};
@@ -102,6 +103,13 @@ impl Terminal {
             let _ = signals::send(getpid(), Signal::STOP);
         }
     }
+}
+
+/// Whether one of trainit's standard streams is a terminal that has been closed.
+pub fn has_hung_up() -> bool {
+    let stdin = stdin();
+    let streams = [stdin.as_fd(), Stream::Out.fd(), Stream::Err.fd()];
+    streams.into_iter().any(|fd| tcgetpgrp(fd) == Err(Errno::EIO))
 }
 
 /// After Ctrl-C, a shell leaves its loop or script only if the command dies of the signal.

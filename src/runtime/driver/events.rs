@@ -6,7 +6,7 @@ use super::{Driver, Pending};
 use crate::base::process::Pid;
 use crate::base::signal::Signal;
 use crate::runtime::output::{self, Stream};
-use crate::runtime::signal_source::Received;
+use crate::runtime::signal_source::{Ending, Received};
 use crate::supervisor::Event;
 use crate::sys::process::{Change, next_change};
 use crate::sys::wait;
@@ -40,12 +40,12 @@ impl Driver<'_> {
                 _ => self.tell(Event::Signal { signal, is_from_terminal }),
             }
         }
-        for signal in
-            if ready.contains(&Source::Endings) { self.signals.take_endings() } else { Vec::new() }
-        {
-            // Node 0 stays no longer for the others' sake.
-            self.link.take_if(|_| self.supervisor.is_done());
-            self.tell(Event::Signal { signal, is_from_terminal: false });
+        if ready.contains(&Source::Endings) {
+            for Ending { signal, is_from_terminal } in self.signals.take_endings_with_origin() {
+                // Node 0 stays no longer for the others' sake.
+                self.link.take_if(|_| self.supervisor.is_done());
+                self.tell(Event::Signal { signal, is_from_terminal });
+            }
         }
         self.move_output(&ready);
         if first_changed.is_some() || self.must_reap {

@@ -1,7 +1,7 @@
 //! Telling a framework's variables that describe this process from those that it only inherited,
 //! as when a batch script exports `RANK=0` before it starts the tasks.
 
-use super::torch_env::UNKNOWN_LAUNCHER;
+use super::platforms::torch_env::UNKNOWN_LAUNCHER;
 use crate::host::{Host, gpus};
 use crate::job::address::{find_by_name, is_loopback};
 use crate::job::{Job, Known, Layer, Starts};

@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use super::{kubernetes, locate};
+use super::locate;
+use super::platforms::kubernetes;
 use crate::base::error::{Error, Result};
 use crate::base::{limits, text};
 use crate::host::{Host, gpus};

@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use super::slurm;
+use super::platforms::slurm;
 use crate::base::text;
 use crate::host::Host;
 use crate::job::{Job, Known};

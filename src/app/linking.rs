@@ -7,7 +7,7 @@ use super::Step;
 use crate::base::error::{Error, Result, describe};
 use crate::base::node::{Node, NodeRole};
 use crate::base::{limits, text};
-use crate::cli::Options;
+use crate::cli;
 use crate::host::Host;
 use crate::host::resolver::Lookups;
 use crate::job::{Basis, Fact, Job, Known, Need, Role, address};
@@ -42,15 +42,11 @@ pub fn node(job: &Job, host: &Host, is_linked: bool) -> Node {
 pub fn membership(
     plan: &Plan,
     inputs: &PlanInputs,
-    options: &Options,
+    config: &cli::Config,
 ) -> Result<Option<Membership>> {
-    let (job, host, policy) = (&plan.job, &inputs.host, &options.policy.recovery);
-    let wanted_by = match (options.recovery.link, policy.max_restarts, policy.hang_timeout) {
-        (true, ..) => "--link",
-        (_, 1.., _) => "--max-restarts",
-        (.., Some(_)) => "--hang-timeout",
-        _ => return Ok(None),
-    };
+    let (job, host) = (&plan.job, &inputs.host);
+    let Some(link) = &config.link else { return Ok(None) };
+    let wanted_by = link.wanted_by;
     let refusal =
         |why: String, cure: &str| Error::new(format!("{wanted_by} can't work here: {why}"), cure);
     let lacking =
@@ -59,7 +55,7 @@ pub fn membership(
         // It sees every rank's output and end through the command that it runs.
         let why = format!("this is a launcher ({}), so no other trainit would join", role.source);
         let cure = "drop it, or start one trainit on each node";
-        return if options.recovery.link { Err(refusal(why, cure)) } else { Ok(None) };
+        return if link.is_explicit { Err(refusal(why, cure)) } else { Ok(None) };
     }
     if let Some(launcher) = job.started_by.as_ref().filter(|_| inputs.options.nproc.is_none()) {
         let why = format!(
@@ -72,7 +68,7 @@ pub fn membership(
     }
     let keeps_store =
         host.var("TORCHELASTIC_USE_AGENT_STORE").and_then(|it| text::boolean(&it.text));
-    if policy.max_restarts > 0 && keeps_store == Some(true) && inputs.options.nproc.is_none() {
+    if config.restarts.is_some() && keeps_store == Some(true) && inputs.options.nproc.is_none() {
         let why = "torchrun's store would show a restart the last attempt's keys".to_owned();
         return Err(refusal(why, "run trainit with --nproc in place of torchrun"));
     }
@@ -81,7 +77,7 @@ pub fn membership(
         cluster.map_or((0, 0), |cluster| (cluster.ps.len(), cluster.evaluator.len()));
     let trainers = job.num_nodes.get().ok_or_else(|| lacking(Need::NumNodes))?;
     let role = job.role.get().ok_or_else(|| lacking(Need::Role))?;
-    if trainers + servers + evaluators == 1 && role.trains() && !options.recovery.link {
+    if trainers + servers + evaluators == 1 && role.trains() && !link.is_explicit {
         return Ok(None);
     }
     if host.has("DMLC_ROLE") || cluster.is_some_and(|cluster| !cluster.scheduler.is_empty()) {
@@ -92,13 +88,12 @@ pub fn membership(
     node.index = node.index.or((role == Role::Evaluator).then_some(0));
     node.index.ok_or_else(|| lacking(if role.trains() { Need::NodeRank } else { Need::Role }))?;
     let coordinator = job.coordinator_host.value().ok_or_else(|| lacking(Need::Coordinator))?;
-    let port =
-        options.recovery.link_port.or_else(|| job.coordinator_port.get()?.checked_add(PORT_OFFSET));
+    let port = link.port.or_else(|| job.coordinator_port.get()?.checked_add(PORT_OFFSET));
     let port = port.ok_or_else(|| {
         refusal(format!("no port is {PORT_OFFSET} above the coordinator's"), "give --link-port")
     })?;
 
-    let name = options.recovery.link_name.as_ref().or(job.id.value()).map_or("", String::as_str);
+    let name = link.name.as_ref().or(job.id.value()).map_or("", String::as_str);
     let config = Config {
         job: text::shorten(name, limits::HOST_NAME_BYTES),
         key: Key(host.var(TOKEN_VARIABLE).map(|token| token.text.into_bytes()).unwrap_or_default()),
@@ -114,8 +109,8 @@ pub fn membership(
         },
         hosts: job.hosts.value().map(Rc::clone).unwrap_or_default(),
         address: address::Address { host: coordinator.clone(), port: Some(port) }.to_string(),
-        join_timeout: options.wait_peers.unwrap_or(DEFAULT_JOIN_TIMEOUT),
-        recovery: policy.clone(),
+        join_timeout: config.wait_peers.unwrap_or(DEFAULT_JOIN_TIMEOUT),
+        recovery: super::policy::of(config, true).recovery,
         epoch: (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
     };
     Ok(Some(Membership { config, endpoint: Endpoint { host: coordinator.clone(), port } }))
@@ -147,10 +142,10 @@ impl Membership {
 /// `--assign-ranks`: joins the link early, since the plan depends on the rank that it gives.
 pub fn assign_rank(
     inputs: &mut PlanInputs,
-    options: &Options,
+    config: &cli::Config,
     signals: &mut SignalSource,
 ) -> Step<Option<LinkDriver>> {
-    if !options.recovery.assigns_ranks {
+    if !config.assigns_ranks() {
         return Ok(None);
     }
     if let Some(rank) = &inputs.options.detect.stated.node_rank {
@@ -163,7 +158,7 @@ pub fn assign_rank(
     // Any rank gives the job's shape.
     set_rank(inputs, 0);
     let plan = Plan::new(inputs, None)?;
-    let Some(Membership { mut config, endpoint }) = membership(&plan, inputs, options)? else {
+    let Some(Membership { mut config, endpoint }) = membership(&plan, inputs, config)? else {
         return Ok(None);
     };
     let listener =

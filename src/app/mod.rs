@@ -5,6 +5,7 @@ mod mpi_probe;
 mod mpi_rank;
 mod panic;
 mod peers;
+mod policy;
 mod preparation;
 mod publish;
 mod recovery;
@@ -21,7 +22,7 @@ use mpi_rank::MpiRank;
 
 use crate::base::env::Environment;
 use crate::base::signal::SignalSet;
-use crate::cli::{self, Action};
+use crate::cli::{self, Action, Resolved};
 use crate::mpi::agent;
 use crate::plan::PlanInputs;
 use crate::report::Report;
@@ -56,28 +57,30 @@ fn dispatch(mut arguments: Vec<OsString>, mut env: Environment) -> u8 {
     let mut rank = MpiRank::detect(&arguments, &env);
     let unpacked = rank.as_mut().map_or(Ok(()), |rank| rank.unpack(&mut arguments, &mut env));
     let parsed = unpacked.and_then(|()| cli::parse(&arguments, &env));
-    let for_run = parsed.as_ref().ok().filter(|options| options.action == Action::Run);
-    let level = parsed.as_ref().ok().and_then(|options| options.log_level);
-    logging::start(&env, level, for_run.and_then(|options| options.log_file.as_deref()));
-    let mut options = match parsed {
-        Ok(options) => options,
-        Err(error) => return run::refuse(error, &arguments, env, rank.as_ref()),
+    let Resolved { config, plan } = match parsed {
+        Ok(resolved) => resolved,
+        Err(error) => {
+            logging::start(&env, None, None);
+            return run::refuse(error, &arguments, env, rank.as_ref());
+        }
     };
-    let mut inputs = PlanInputs::new(env, std::mem::take(&mut options.plan), rank.is_some());
-    for name in &options.unset_variables {
+    let log_file = if config.action == Action::Run { config.log_file.as_deref() } else { None };
+    logging::start(&env, config.log_level, log_file);
+    let mut inputs = PlanInputs::new(env, plan, rank.is_some());
+    for name in &config.unset_variables {
         inputs.host.env.remove(OsStr::new(name));
     }
-    for (name, value) in &options.set_variables {
+    for (name, value) in &config.set_variables {
         inputs.host.env.insert(name.into(), value.into());
     }
-    if options.action == Action::Run {
-        return run::run(inputs, options, rank, &arguments);
+    if config.action == Action::Run {
+        return run::run(inputs, config, rank, &arguments);
     }
     signals::set_mask(SignalSet::NONE);
-    if options.recovery.assigns_ranks {
+    if config.assigns_ranks() {
         linking::set_rank(&mut inputs, 0);
     }
-    let status = show::show(&inputs, &options).unwrap_or_else(|error| {
+    let status = show::show(&inputs, &config).unwrap_or_else(|error| {
         log::error!("{error}");
         error.status
     });

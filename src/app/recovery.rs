@@ -7,7 +7,7 @@ use nix::unistd::{AccessFlags, access};
 
 use super::status;
 use crate::base::error::{Error, Result, describe};
-use crate::cli::Options;
+use crate::cli::Config;
 use crate::job::{Known, Role};
 use crate::plan::{Plan, PlanInputs, env_file};
 use crate::report::error_file;
@@ -25,16 +25,17 @@ pub fn prepare_files(
     launch: &mut Launch,
     plan: &Plan,
     inputs: &PlanInputs,
-    options: &Options,
+    config: &Config,
 ) -> Result<Files> {
-    let (host, recovery, recovers) = (&inputs.host, &options.recovery, options.recovers());
+    let host = &inputs.host;
+    let recovers = config.watch.is_some();
     let absolute = |name| host.raw(name).and_then(|path| std::path::absolute(path).ok());
     let own_error_file = absolute(error_file::VARIABLE);
     // As under torchrun, an empty value switches them off.
     let is_off = own_error_file.is_none()
         && host.env.contains_key(std::ffi::OsStr::new(error_file::VARIABLE));
     let would_share_one = own_error_file.is_some() && launch.workers.len() > 1;
-    launch.records_errors = (recovers || recovery.records_errors || would_share_one) && !is_off;
+    launch.records_errors = (config.records_errors || would_share_one) && !is_off;
     if recovers || launch.records_errors {
         let places = ["/tmp", "/dev/shm", "/run"].map(PathBuf::from);
         launch.scratch_places = absolute("TMPDIR").into_iter().chain(places).collect();
@@ -52,13 +53,12 @@ pub fn prepare_files(
         let ranks = places.iter().filter_map(|place| plan.workers.get(*place)?.rank);
         ranks.map(|rank| rank..=rank).collect()
     };
-    let shown_here = recovery.shown_local_ranks.as_ref().map(ranks_of);
-    launch.watching = (recovers || options.label).then(|| Watching {
-        label: options.label,
+    launch.watching = config.output.as_ref().map(|output| Watching {
+        label: output.label,
         keeps_order: recovers,
-        progress: recovery.progress.clone(),
-        log_dir: recovery.log_dir.clone(),
-        shown_ranks: recovery.shown_ranks.clone().or(shown_here),
+        progress: output.progress.clone(),
+        log_dir: output.log_dir.clone(),
+        shown_ranks: output.shown_ranks.clone().or(output.shown_local_ranks.as_ref().map(ranks_of)),
         log_name,
         first_number: first_number.filter(|_| recovers).unwrap_or(0),
     });
@@ -66,18 +66,16 @@ pub fn prepare_files(
         temporary_status: None,
         own_error_file: own_error_file.filter(|_| launch.records_errors),
     };
-    if !recovers {
-        return Ok(files);
-    }
-    if let Some(directory) = &recovery.log_dir {
+    let (Some(watch), Some(output)) = (&config.watch, &config.output) else { return Ok(files) };
+    if let Some(directory) = &output.log_dir {
         make_log_dir(directory)?;
     }
-    if let Some((ranges, count)) = recovery.shown_ranks.as_ref().zip(plan.job.processes())
+    if let Some((ranges, count)) = output.shown_ranks.as_ref().zip(plan.job.processes())
         && ranges.iter().map(|range| *range.start()).min() >= Some(count)
     {
         warn!("--show-ranks hides every rank, since the last is {}", count - 1);
     }
-    launch.hook = recovery.hook.clone();
+    launch.hook = config.hook.as_ref().map(|hook| hook.command.clone()).unwrap_or_default();
     launch.recorder_pipes = absolute("TORCH_NCCL_DEBUG_INFO_PIPE_FILE");
 
     let write = |path: &Path| {
@@ -88,7 +86,7 @@ pub fn prepare_files(
             format!("cannot write the status file {}: {}", path.display(), describe(&error));
         Error::new(problem, "set TRAINIT_STATUS_FILE (--status-file) to a writable path")
     };
-    if let Some(path) = &recovery.status_file {
+    if let Some(path) = &watch.status_file {
         write(path).map_err(|error| cannot_write(path, error))?;
         launch.status_file = Some(path.clone());
         return Ok(files);

@@ -8,13 +8,13 @@ use log::{info, warn};
 
 use super::mpi_rank::MpiRank;
 use super::publish::{self, ReportFile};
-use super::{Step, linking, mpi_probe, peers, recovery, source};
+use super::{Step, linking, mpi_probe, peers, policy, recovery, source};
 use crate::base::env::Environment;
 use crate::base::error::{Error, describe};
 use crate::base::process::Exit;
 use crate::base::signal::{Signal, SignalSet};
 use crate::base::words;
-use crate::cli::{self, Options};
+use crate::cli::{self, Config, Resolved};
 use crate::host::Host;
 use crate::plan::env_file::{self, Destination};
 use crate::plan::{Plan, PlanInputs, dmlc_mpi, explain, mpi_passing};
@@ -31,7 +31,7 @@ const IMPORT_TIME: Duration = Duration::from_secs(30);
 
 pub struct Run {
     inputs: PlanInputs,
-    options: Options,
+    config: Config,
     mpi_rank: Option<MpiRank>,
     report_file: Option<ReportFile>,
     error_file: Option<PathBuf>,
@@ -42,14 +42,14 @@ pub struct Run {
 
 pub fn run(
     inputs: PlanInputs,
-    mut options: Options,
+    config: Config,
     mpi_rank: Option<MpiRank>,
     arguments: &[OsString],
 ) -> u8 {
-    let report_file = options.report.take().map(ReportFile::new);
+    let report_file = config.report.clone().map(ReportFile::new);
     let mut run = Run {
         inputs,
-        options,
+        config,
         mpi_rank,
         report_file,
         error_file: None,
@@ -107,20 +107,18 @@ fn leave(report: &Report, mpi_rank: Option<&MpiRank>) -> u8 {
 
 impl Run {
     fn execute(&mut self, arguments: &[OsString]) -> Step<Report> {
-        if let Some(signal) = self.options.parent_death {
+        if let Some(signal) = self.config.parent_death {
             follow_parent(signal);
         }
         let mut signals = SignalSource::new()?;
         if !self.inputs.options.sources.is_empty() {
             let (env, unset) = source::run(&self.inputs, &mut signals)?;
-            let before = std::mem::replace(&mut self.options, cli::parse(arguments, &env)?);
-            self.inputs.continue_with(std::mem::take(&mut self.options.plan), env, unset);
-            // Paths that were resolved before the script ran stay.
-            self.report_file =
-                self.report_file.take().or(self.options.report.take().map(ReportFile::new));
-            let recovery = &mut self.options.recovery;
-            recovery.log_dir = before.recovery.log_dir.or(recovery.log_dir.take());
-            recovery.status_file = before.recovery.status_file.or(recovery.status_file.take());
+            let Resolved { config, plan } = cli::parse(arguments, &env)?;
+            self.inputs.continue_with(plan, env, unset);
+            self.config = config.with_paths_of(&self.config);
+            if self.report_file.is_none() {
+                self.report_file = self.config.report.clone().map(ReportFile::new);
+            }
         }
         let (mut launch, plan) = if self.inputs.options.is_dmlc {
             self.dmlc_launch(&mut signals)?
@@ -133,7 +131,7 @@ impl Run {
         if self.inputs.options.exec {
             return Err(become_worker(launch, signals));
         }
-        let files = recovery::prepare_files(&mut launch, &plan, &self.inputs, &self.options)?;
+        let files = recovery::prepare_files(&mut launch, &plan, &self.inputs, &self.config)?;
         self.temporaries.extend(files.temporary_status);
         self.error_file = files.own_error_file;
         self.early_failure_hint = plan.early_failure_hint;
@@ -142,12 +140,12 @@ impl Run {
     }
 
     fn worker_launch(&mut self, signals: &mut SignalSource) -> Step<(Launch, Plan)> {
-        let early_link = linking::assign_rank(&mut self.inputs, &self.options, signals)?;
+        let early_link = linking::assign_rank(&mut self.inputs, &self.config, signals)?;
         let inputs = &self.inputs;
         let mut destinations =
             env_file::destinations(&inputs.host, &inputs.options).into_iter().peekable();
         let mut plan = Plan::new(inputs, destinations.peek().map(Destination::path))?;
-        let membership = linking::membership(&plan, inputs, &self.options)?;
+        let membership = linking::membership(&plan, inputs, &self.config)?;
         self.announce(&plan, membership.is_some(), signals)?;
         while let Some(destination) = destinations.next() {
             let (path, text) = (destination.path(), env_file::render(&plan.recorded));
@@ -173,9 +171,6 @@ impl Run {
         let mut launch = self.launch(&mut plan, membership.is_some());
         if let Some(membership) = membership {
             launch.link = Some(early_link.map_or_else(|| membership.open(), Ok)?);
-            launch.policy.recovery.is_linked = true;
-            // Otherwise the platform would take the job for finished.
-            launch.policy.stop_is_failure = true;
         }
         Ok((launch, plan))
     }
@@ -183,7 +178,7 @@ impl Run {
     fn dmlc_launch(&self, signals: &mut SignalSource) -> Step<(Launch, Plan)> {
         let inputs = &self.inputs;
         let facts = dmlc_mpi::facts(inputs)?;
-        linking::membership(&facts, inputs, &self.options)?;
+        linking::membership(&facts, inputs, &self.config)?;
         self.announce(&facts, false, signals)?;
         let dmlc_mpi::DmlcPlan { mut plan, helper_name, port, is_hydra } =
             dmlc_mpi::plan(facts, inputs, |mpirun| mpi_probe::probe(mpirun, inputs, signals))?;
@@ -209,7 +204,7 @@ impl Run {
         for warning in &plan.warnings {
             warn!("{warning}");
         }
-        match self.options.wait_peers.filter(|_| !is_linked) {
+        match self.config.wait_peers.filter(|_| !is_linked) {
             Some(timeout) => peers::wait(peers::needed_names(&plan.job), timeout, signals),
             None => Ok(()),
         }
@@ -236,7 +231,7 @@ impl Run {
         Launch {
             workers: plan.workers.iter_mut().map(command).collect(),
             environment,
-            policy: self.options.policy.clone(),
+            policy: policy::of(&self.config, is_linked),
             node: linking::node(&plan.job, host, is_linked),
             root: options.root.clone(),
             knows_launchers: options.is_dmlc || mpi_passing::is_wanted(&plan.job, options),

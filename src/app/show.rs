@@ -9,7 +9,7 @@ use log::warn;
 use super::{linking, peers, status};
 use crate::base::error::{Error, Result, describe};
 use crate::base::text;
-use crate::cli::{Action, Options, help};
+use crate::cli::{Action, Config, help};
 use crate::plan::{Plan, PlanInputs, dmlc_mpi, env_file, explain};
 use crate::sys::files;
 
@@ -17,26 +17,28 @@ const IS_STATIC: bool = cfg!(target_feature = "crt-static");
 const NOT_STATIC: &str = "not static, so it may not run in another image";
 
 /// Returns the exit status.
-pub fn show(inputs: &PlanInputs, options: &Options) -> Result<u8> {
+pub fn show(inputs: &PlanInputs, config: &Config) -> Result<u8> {
     let mut exit_status = 0;
-    let page = match &options.action {
+    let page = match &config.action {
         Action::Install(directory) => return install(directory).map(|()| 0),
         Action::Status { is_json } => {
             let page;
-            (page, exit_status) = status::show(inputs, options, *is_json)?;
+            (page, exit_status) = status::show(inputs, config, *is_json)?;
             page.into_bytes()
         }
         Action::Help(form) => help::render(form).into_bytes(),
         Action::Version => version().into_bytes(),
-        Action::ExplainJson => explain::json(&preview(inputs, options)?).into_bytes(),
+        Action::ExplainJson => explain::json(&preview(inputs, config)?).into_bytes(),
         Action::PrintEnv => {
-            let plan = preview(inputs, options)?;
+            let plan = preview(inputs, config)?;
             for warning in &plan.warnings {
                 warn!("{warning}");
             }
             env_file::render(&plan.recorded)
         }
-        Action::Explain | Action::Run => explain::text(&preview(inputs, options)?).into_bytes(),
+        Action::Explain | Action::Run | Action::Check | Action::Stacks => {
+            explain::text(&preview(inputs, config)?).into_bytes()
+        }
     };
     let mut stdout = std::io::stdout();
     let written = stdout.write_all(&page).and_then(|()| stdout.flush());
@@ -54,7 +56,7 @@ fn version() -> String {
 }
 
 /// The plan, with a note for each step of preparation that a real run would take first.
-fn preview(inputs: &PlanInputs, all_options: &Options) -> Result<Plan> {
+fn preview(inputs: &PlanInputs, config: &Config) -> Result<Plan> {
     let PlanInputs { host, options, .. } = inputs;
     let mut plan = if options.is_dmlc {
         dmlc_mpi::plan(dmlc_mpi::facts(inputs)?, inputs, |_| -> Result<_> {
@@ -71,9 +73,9 @@ fn preview(inputs: &PlanInputs, all_options: &Options) -> Result<Plan> {
         plan.notes
             .push(format!("{} was not sourced, and may change any of this", script.display()));
     }
-    if let Some(membership) = linking::membership(&plan, inputs, all_options)? {
+    if let Some(membership) = linking::membership(&plan, inputs, config)? {
         plan.notes.push(membership.describe());
-    } else if let Some(timeout) = all_options.wait_peers {
+    } else if let Some(timeout) = config.wait_peers {
         let names = peers::needed_names(&plan.job);
         let names = if names.is_empty() { "no name".to_owned() } else { text::some_of(&names) };
         plan.notes.push(format!("a real run waits up to {} for {names}", text::duration(timeout)));

@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 
 use crate::base::error::{Error, Result, describe};
 use crate::base::text;
-use crate::cli::Options;
+use crate::cli::Config;
 use crate::host::read_bounded;
 use crate::plan::{EnvFile, PlanInputs, env_file};
 use crate::report::status::Status;
@@ -36,8 +36,8 @@ pub fn default_path(env_file: Option<&Path>, inputs: &PlanInputs) -> (PathBuf, b
 }
 
 /// The page, and the exit status.
-pub fn show(inputs: &PlanInputs, options: &Options, is_json: bool) -> Result<(String, u8)> {
-    let mut status = find(inputs, options).map_err(|error| error.with_status(UNHEALTHY))?;
+pub fn show(inputs: &PlanInputs, config: &Config, is_json: bool) -> Result<(String, u8)> {
+    let mut status = find(inputs, config).map_err(|error| error.with_status(UNHEALTHY))?;
     if status.exit_code.is_none() && is_gone(&status) {
         status.phase = "gone".to_owned();
     }
@@ -70,13 +70,13 @@ fn read(path: &Path) -> Result<Status> {
     if status.schema == 0 { Err(failed("it is none".to_owned())) } else { Ok(status) }
 }
 
-fn find(inputs: &PlanInputs, options: &Options) -> Result<Status> {
+fn find(inputs: &PlanInputs, config: &Config) -> Result<Status> {
     let env_file = match &inputs.options.env_file {
         EnvFile::At(path) => Some(path.as_path()),
         _ => inputs.host.raw(env_file::VARIABLE).map(Path::new),
     };
     if let Some(path) =
-        options.recovery.status_file.clone().or(env_file.map(|path| path.with_extension(SUFFIX)))
+        config.status_file().cloned().or(env_file.map(|path| path.with_extension(SUFFIX)))
     {
         return read(&path);
     }

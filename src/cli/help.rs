@@ -7,20 +7,22 @@ use super::{completions, manual};
 
 pub const SUMMARY: &str = "run one training image unchanged on every platform";
 pub const EXAMPLES: [(&str, &str); 4] = [
-    ("trainit --nproc gpu python train.py", "a worker for each GPU"),
-    ("trainit --hosts a,b --nproc gpu python train.py", "the same on hosts a and b"),
+    ("trainit --nproc gpu --keep-alive python train.py", "a worker per GPU, kept alive"),
+    ("trainit --hosts a,b --nproc gpu python train.py", "a job on hosts a and b"),
     ("trainit --explain python train.py", "show the job, start nothing"),
     ("trainit-torchrun --nproc-per-node 8 train.py", "torchrun's command line"),
 ];
 /// Each with a meaning that fits on its line.
 const COMMON: &[(&str, &str)] = &[
+    ("keep-alive", "Restart after crashes and hangs."),
     ("nproc", "Workers to start on this node."),
     ("hosts", "The nodes, if the platform doesn't list them."),
     ("wait-peers", "How long to wait for the other nodes."),
     ("source", "A set-up script to source first."),
     ("label", "Put the rank before each line of output."),
-    ("max-restarts", "Restart all workers after a failure or a hang."),
-    ("hang-timeout", "So long without output is a hang."),
+    ("stop-before", "Save and exit 75 before the time limit."),
+    ("status", "Show the state of the running job."),
+    ("stacks", "Show where each of its ranks stands."),
     ("grace", "Time from a stop signal to SIGKILL."),
     ("explain", "Show the job and where each fact came from."),
 ];
@@ -37,7 +39,7 @@ pub const NOTES: [&str; 3] = [
      h; a bare number is seconds.",
     "In the command, %{TRAINIT_JOB_NODE_RANK} and any other TRAINIT_JOB_ variable is replaced, \
      without a shell.",
-    "The exit status is the command's own, 128+n after signal n, 124 after a hang, 125 for trainit's errors, 126 \
+    "The exit status is the command's own, 128+n after signal n, 75 after a pause, 124 after a hang, 125 for trainit's errors, 126 \
      for a command that can't run and 127 for one that isn't found.",
 ];
 

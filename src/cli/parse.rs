@@ -1,4 +1,4 @@
-//! From arguments and variables to `Options`. Parsing stops at the command.
+//! From arguments and variables to the configuration. Parsing stops at the command.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -6,9 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use lexopt::Arg;
 
 use super::program::Program;
+use super::resolve::{Resolved, resolve};
 use super::table::{self, SECTIONS, Spec, Value, Variable};
 use super::values::Given;
-use super::{Action, Options, inits, torchrun};
+use super::{Action, Flags, inits, torchrun};
 use crate::base::env::Environment;
 use crate::base::error::{Error, Result};
 use crate::base::text;
@@ -29,9 +30,11 @@ const OTHER_TOOLS_NAMES: [(&str, &str); 7] = [
     ("COORDINATOR", "coordinator-host"),
 ];
 
-pub fn parse(arguments: &[OsString], env: &Environment) -> Result<Options> {
-    let mut options = Options::default();
+pub fn parse(arguments: &[OsString], env: &Environment) -> Result<Resolved> {
+    let mut options = Flags::default();
     let (program, arguments) = Program::split(arguments);
+    options.stops.kills_at_third_interrupt =
+        matches!(program, Program::Trainit | Program::Torchrun(_));
     let flags = match program {
         Program::Torchrun(path) => torchrun::translate(path, arguments, env, &mut options)?,
         _ => read_command_line(arguments, &mut options)?,
@@ -39,7 +42,7 @@ pub fn parse(arguments: &[OsString], env: &Environment) -> Result<Options> {
     // These have nothing to do with a job, so no variable may get in their way.
     if let Some(flag) = flags.iter().find(|flag| flag.spec.variable == Variable::None) {
         (flag.spec.apply)(&mut options, flag)?;
-        return Ok(options);
+        return resolve(options);
     }
 
     let variables = read_variables(env, &flags, &mut options)?;
@@ -56,14 +59,10 @@ pub fn parse(arguments: &[OsString], env: &Environment) -> Result<Options> {
         }
     }
     check_combination(&options, &variables, &flags)?;
-    options.settle_recovery();
-    let plan = &mut options.plan;
-    plan.is_preview = options.action != Action::Run;
-    plan.grace = options.policy.grace;
     let is_option =
         |name: &&OsString| table::is_option_variable(name.as_bytes()) || *name == TOKEN_VARIABLE;
-    plan.option_variables = env.keys().filter(is_option).cloned().collect();
-    Ok(options)
+    options.plan.option_variables = env.keys().filter(is_option).cloned().collect();
+    resolve(options)
 }
 
 /// What the program that trainit stands in for does, wherever the user has said nothing else.
@@ -121,7 +120,7 @@ pub(super) fn malformed(error: lexopt::Error) -> Error {
 }
 
 /// Returns the flags, and puts the command into `options`.
-fn read_command_line(arguments: &[OsString], options: &mut Options) -> Result<Vec<Given>> {
+fn read_command_line(arguments: &[OsString], options: &mut Flags) -> Result<Vec<Given>> {
     let mut flags = Vec::new();
     options.plan.command = read_flags(arguments, false, &mut flags)?;
     if options.plan.command.first().is_some_and(|word| word == DMLC_COMMAND) {
@@ -187,7 +186,7 @@ pub(super) fn unknown_option(name: &str, known: impl Iterator<Item = &'static st
     Error::new(format!("unknown option {}", text::shorten(name, 80)), cure)
 }
 
-fn read_variables(env: &Environment, flags: &[Given], options: &mut Options) -> Result<Vec<Given>> {
+fn read_variables(env: &Environment, flags: &[Given], options: &mut Flags) -> Result<Vec<Given>> {
     let mut variables = Vec::new();
     for (name, value) in env {
         let Some((prefix, rest)) = name.as_bytes().split_at_checked("TRAINIT_".len()) else {
@@ -227,7 +226,10 @@ fn read_variables(env: &Environment, flags: &[Given], options: &mut Options) -> 
                     .map_or_else(|| input.boolean().map(u8::from), Ok)?;
                 variables.extend((0..times.min(2)).map(|_| given(value)));
             }
-            (Value::Optional(_), _) if text::boolean(&input.text) == Some(false) => {}
+            // A variable can switch an option off, unless off is a value of its own.
+            (Value::Optional(_), _)
+                if text::boolean(&input.text) == Some(false)
+                    && !(spec.choices)().contains(&"off") => {}
             (_, Variable::List(',')) => {
                 variables.extend(text::items(&input.text).map(|item| given(item.as_ref())))
             }
@@ -260,7 +262,7 @@ fn misspelling(variable: &str) -> Option<String> {
     Some(format!("{variable} is ignored; did you mean {meant}?"))
 }
 
-fn check_combination(options: &Options, variables: &[Given], flags: &[Given]) -> Result<()> {
+fn check_combination(options: &Flags, variables: &[Given], flags: &[Given]) -> Result<()> {
     let given =
         |test: &dyn Fn(&Spec) -> bool| flags.iter().chain(variables).find(|given| test(given.spec));
     let clash = |a: &Given, b: &Given, why: &str| {

@@ -1,120 +1,97 @@
 //! The options that keep a job alive.
 
-use std::ffi::OsString;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
-use std::time::Duration;
 
-use super::table::Value::{Optional, Required};
-use super::table::{Spec, Value, Variable, set};
-use super::values::Given;
-use super::{Action, Options};
+use super::config::Action;
+use super::flags::HangTimeout;
+use super::spec::Value::{Optional, Required};
+use super::spec::{Given, Spec, Value, Variable, set};
 use crate::base::error::Result;
 use crate::base::limits;
+use crate::supervisor::HangLimit;
 
-const DEFAULT_HOOK_TIMEOUT: Duration = Duration::from_secs(30);
-
-/// What is not the supervisor's to know. The rest is in its `Policy`.
-#[derive(Debug, Default)]
-pub struct RecoveryOptions {
-    pub progress: Vec<String>,
-    pub hook: Vec<OsString>,
-    pub hook_timeout: Option<Duration>,
-    pub log_dir: Option<PathBuf>,
-    pub shown_ranks: Option<Vec<RangeInclusive<usize>>>,
-    /// As torchrun's flags choose them.
-    pub shown_local_ranks: Option<Vec<usize>>,
-    pub status_file: Option<PathBuf>,
-    pub link: bool,
-    pub link_port: Option<u16>,
-    pub link_name: Option<String>,
-    pub assigns_ranks: bool,
-    /// Each worker gets an error file even with no other option here, as under torchrun.
-    pub records_errors: bool,
-}
-
-impl Options {
-    /// Whether trainit watches the workers' output and keeps a status file.
-    pub fn recovers(&self) -> bool {
-        let (own, policy) = (&self.recovery, &self.policy.recovery);
-        policy.max_restarts > 0
-            || policy.hang_timeout.is_some()
-            || !own.hook.is_empty()
-            || own.log_dir.is_some()
-            || own.shown_ranks.is_some()
-            || own.shown_local_ranks.is_some()
-            || own.status_file.is_some()
-            || own.link
+/// `5m`, `auto` or `auto:30s`.
+fn hang_timeout(given: &Given) -> Result<HangTimeout> {
+    let text = given.input().text.to_ascii_lowercase();
+    let Some(rest) = text.strip_prefix("auto") else {
+        let timeout = given.timeout().map_err(|error| error.or_else_try("auto"))?;
+        return Ok(timeout.map_or(HangTimeout::Off, |it| HangTimeout::On(HangLimit::Fixed(it))));
+    };
+    if rest.is_empty() {
+        return Ok(HangTimeout::On(HangLimit::Auto { floor: HangLimit::DEFAULT_FLOOR }));
     }
-
-    /// Fills in what follows from several options, and warns of those that can have no effect.
-    pub(super) fn settle_recovery(&mut self) {
-        let (own, policy) = (&mut self.recovery, &mut self.policy.recovery);
-        own.link |= own.assigns_ranks;
-        policy.hook_timeout =
-            (!own.hook.is_empty()).then(|| own.hook_timeout.unwrap_or(DEFAULT_HOOK_TIMEOUT));
-        let (restarts, hangs) =
-            (policy.max_restarts > 0 || own.link, policy.hang_timeout.is_some());
-        let idle = [
-            ("--restart-reset", policy.restart_reset.is_some() && !restarts, "--max-restarts"),
-            (
-                "--progress",
-                !own.progress.is_empty() && !hangs && own.status_file.is_none(),
-                "--hang-timeout",
-            ),
-            ("--start-timeout", !policy.start_timeout.is_zero() && !hangs, "--hang-timeout"),
-            ("--link-port", own.link_port.is_some() && !restarts && !hangs, "--link"),
-        ];
-        for (option, _, needed) in idle.into_iter().filter(|(_, is_idle, _)| *is_idle) {
-            self.plan.warnings.push(format!("{option} has no effect without {needed}"));
+    let floor = rest.trim_start().strip_prefix(':').and_then(super::values::duration);
+    match floor {
+        Some(floor) if !floor.is_zero() && floor <= limits::DURATION => {
+            Ok(HangTimeout::On(HangLimit::Auto { floor }))
         }
-        self.plan.max_restarts = self.recovers().then_some(self.policy.recovery.max_restarts);
-        self.plan.dumps_stacks = hangs;
-        self.plan.pipes_output = self.label || self.recovers();
+        _ => Err(given.input().fault("no floor follows auto", "give auto, or one like auto:30s")),
     }
 }
 
-/// Zero switches it off.
-fn timeout(given: &Given) -> Result<Option<Duration>> {
-    Ok(Some(given.duration()?).filter(|time| !time.is_zero()))
+/// `--observe`, `--observe=on` or `--observe=off`.
+fn observes(given: &Given) -> Result<bool> {
+    if given.value.is_empty() { Ok(true) } else { given.input().boolean() }
 }
 
 fn ranks(given: &Given) -> Result<Vec<RangeInclusive<usize>>> {
-    let range = |item: &String| {
-        let (first, last) = item.split_once('-').unwrap_or((item, item));
-        let range = first.parse().ok().zip(last.parse().ok()).map(|(first, last)| first..=last);
-        let range = if item.eq_ignore_ascii_case("all") { Some(0..=usize::MAX) } else { range };
-        range.filter(|range| !range.is_empty()).ok_or_else(|| {
-            given.input().fault("not a list of ranks", "give one like 0,8-15, or none")
-        })
-    };
-    given.items().iter().filter(|item| !item.eq_ignore_ascii_case("none")).map(range).collect()
+    let mut ranges = Vec::new();
+    for item in given.items() {
+        if item.eq_ignore_ascii_case("all") {
+            ranges.push(0..=usize::MAX);
+        } else if !item.eq_ignore_ascii_case("none") {
+            let (first, last) = item.split_once('-').unwrap_or((&item, &item));
+            match (first.parse(), last.parse()) {
+                (Ok(first), Ok(last)) if first <= last => ranges.push(first..=last),
+                _ => {
+                    let cure = "give one like 0,8-15, or none";
+                    return Err(given.input().fault("not a list of ranks", cure));
+                }
+            }
+        }
+    }
+    Ok(ranges)
 }
 
-pub static SPECS: [Spec; 16] = [
+pub static SPECS: [Spec; 19] = [
+    Spec::new(
+        "keep-alive",
+        Value::None,
+        "Notice hangs, with --hang-timeout auto, and restart for as long as the job gets further.",
+        |o, _| set(&mut o.recovery.keep_alive, true),
+    )
+    .supervised(),
     Spec::new(
         "max-restarts",
         Required("N"),
         "After a failure or a hang, stop all workers and start them again, at most N times.",
-        |o, v| set(&mut o.policy.recovery.max_restarts, v.input().number_in(0, limits::RESTARTS)?.value as u32),
+        |o, v| set(&mut o.recovery.max_restarts, Some(v.input().number_in(0, limits::RESTARTS)?.value as u32)),
     )
     .supervised(),
-    Spec::new("restart-reset", Required("DURATION"), "An attempt that lasts this long refills that budget.", |o, v| {
-        set(&mut o.policy.recovery.restart_reset, timeout(v)?)
+    Spec::new("restart-reset", Required("DURATION"), "An attempt that makes progress for this long refills that budget.", |o, v| {
+        set(&mut o.recovery.restart_reset, v.timeout()?)
     })
     .supervised(),
     Spec::new("fatal-exit", Required("CODE"), "Never restart after this status. Repeatable.", |o, v| {
-        o.policy.recovery.fatal_statuses.push(v.input().number_in(1, 255)?.value as u8);
+        o.recovery.fatal_statuses.push(v.input().number_in(1, 255)?.value as u8);
         Ok(())
     })
     .variable(Variable::List(','))
     .supervised(),
     Spec::new(
         "hang-timeout",
-        Required("DURATION"),
-        "So long without output from any worker, or without a worker's heartbeat, is a hang.",
-        |o, v| set(&mut o.policy.recovery.hang_timeout, timeout(v)?),
+        Required("DURATION|auto"),
+        "So long without output, a step or a growing save is a hang. auto[:FLOOR] learns the limit, which is at least FLOOR, 1m by default.",
+        |o, v| set(&mut o.recovery.hang_timeout, Some(hang_timeout(v)?)),
     )
+    .supervised(),
+    Spec::new(
+        "observe",
+        Optional("on|off"),
+        "Watch Python workers from inside. It is on with --hang-timeout, --keep-alive and --metrics.",
+        |o, v| set(&mut o.recovery.observe, Some(observes(v)?)),
+    )
+    .choices(|| vec!["on", "off"])
     .supervised(),
     Spec::new(
         "progress",
@@ -129,7 +106,7 @@ pub static SPECS: [Spec; 16] = [
     .variable(Variable::List('\n'))
     .supervised(),
     Spec::new("start-timeout", Required("DURATION"), "No hang is declared this soon after a start.", |o, v| {
-        set(&mut o.policy.recovery.start_timeout, v.duration()?)
+        set(&mut o.recovery.start_timeout, v.timeout()?)
     })
     .supervised(),
     Spec::new(
@@ -140,7 +117,7 @@ pub static SPECS: [Spec; 16] = [
     )
     .supervised(),
     Spec::new("on-failure-timeout", Required("DURATION"), "That command's time limit, 30s by default.", |o, v| {
-        set(&mut o.recovery.hook_timeout, timeout(v)?)
+        set(&mut o.recovery.hook_timeout, v.timeout()?)
     })
     .supervised(),
     Spec::new("log-dir", Required("DIR"), "Each worker's output also goes to DIR/attempt-A/rank-R.log.", |o, v| {
@@ -160,7 +137,7 @@ pub static SPECS: [Spec; 16] = [
     Spec::new(
         "link",
         Value::None,
-        "Join the job's other trainits. On several nodes --max-restarts and --hang-timeout imply it. TRAINIT_LINK_TOKEN is its secret.",
+        "Join the job's other trainits. On several nodes --keep-alive, --max-restarts and --hang-timeout imply it. TRAINIT_LINK_TOKEN is its secret.",
         |o, _| set(&mut o.recovery.link, true),
     )
     .supervised(),
@@ -175,7 +152,7 @@ pub static SPECS: [Spec; 16] = [
     Spec::new(
         "assign-ranks",
         Value::None,
-        "Link the nodes, and number them as they join. The first on the coordinator's host is node 0.",
+        "Link the nodes, and number them. The first on the coordinator's host is node 0.",
         |o, _| set(&mut o.recovery.assigns_ranks, true),
     )
     .supervised(),
@@ -190,4 +167,10 @@ pub static SPECS: [Spec; 16] = [
         |o, v| set(&mut o.action, Action::Status { is_json: !v.is_switch() && v.pick([true, false])? }),
     )
     .choices(|| vec!["json", "text"]),
+    Spec::new(
+        "stacks",
+        Value::None,
+        "Show where every rank of the running job stands, without disturbing it.",
+        |o, _| set(&mut o.action, Action::Stacks),
+    ),
 ];

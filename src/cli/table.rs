@@ -2,46 +2,16 @@
 
 use log::LevelFilter;
 
+use super::config::Action;
+use super::spec::set;
+pub use super::spec::{Spec, Value, Variable};
 use super::values::{self, Given};
-use super::{Action, Options};
-use crate::base::error::Result;
 use crate::base::limits;
 use crate::detect;
 use crate::framework::{Exports, FirstTask};
-use crate::job::{Role, variable_name};
+use crate::job::Role;
 use crate::plan::{EnvFile, Nproc};
 use crate::supervisor::{Leftovers, Target};
-
-pub struct Spec {
-    pub long: &'static str,
-    pub short: Option<char>,
-    /// torchrun's name for it.
-    pub alias: Option<&'static str>,
-    pub value: Value,
-    pub help: &'static str,
-    pub variable: Variable,
-    pub needs_supervisor: bool,
-    pub reaches_ranks: bool,
-    /// The words that the value may be, for completion.
-    pub choices: fn() -> Vec<&'static str>,
-    pub apply: fn(&mut Options, &Given) -> Result<()>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Value {
-    None,
-    Required(&'static str),
-    /// Only after `=`.
-    Optional(&'static str),
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Variable {
-    None,
-    Single,
-    /// The option may be repeated, so its variable is a list with this separator.
-    List(char),
-}
 
 pub struct Section {
     pub title: &'static str,
@@ -49,82 +19,11 @@ pub struct Section {
     pub specs: &'static [Spec],
 }
 
-impl Spec {
-    pub(super) const fn new(
-        long: &'static str,
-        value: Value,
-        help: &'static str,
-        apply: fn(&mut Options, &Given) -> Result<()>,
-    ) -> Self {
-        Self {
-            long,
-            short: None,
-            alias: None,
-            value,
-            help,
-            variable: Variable::Single,
-            needs_supervisor: false,
-            reaches_ranks: false,
-            choices: Vec::new,
-            apply,
-        }
-    }
-
-    pub(super) const fn short(self, letter: char) -> Self {
-        Self { short: Some(letter), ..self }
-    }
-
-    pub(super) const fn alias(self, long: &'static str) -> Self {
-        Self { alias: Some(long), ..self }
-    }
-
-    pub(super) const fn variable(self, variable: Variable) -> Self {
-        Self { variable, ..self }
-    }
-
-    pub(super) const fn supervised(self) -> Self {
-        Self { needs_supervisor: true, ..self }
-    }
-
-    pub(super) const fn for_ranks(self) -> Self {
-        Self { reaches_ranks: true, ..self }
-    }
-
-    pub(super) const fn choices(self, choices: fn() -> Vec<&'static str>) -> Self {
-        Self { choices, ..self }
-    }
-
-    pub fn longs(&self) -> impl Iterator<Item = &'static str> + use<> {
-        [self.long].into_iter().chain(self.alias)
-    }
-
-    /// The help text, with the alias.
-    pub fn meaning(&self) -> String {
-        let alias = self.alias.map(|alias| format!(" Also --{alias}."));
-        format!("{}{}", self.help, alias.unwrap_or_default())
-    }
-
-    pub fn variable_name(&self) -> Option<String> {
-        (self.variable != Variable::None).then(|| format!("TRAINIT_{}", variable_name(self.long)))
-    }
-
-    /// Whether `TRAINIT_` and `rest` is this option's variable.
-    pub fn has_variable(&self, rest: &[u8]) -> bool {
-        let spelled = self
-            .long
-            .bytes()
-            .map(|byte| if byte == b'-' { b'_' } else { byte.to_ascii_uppercase() });
-        self.variable != Variable::None && spelled.eq(rest.iter().copied())
-    }
-
-    /// `-r, --rewrite FROM:TO`
-    pub fn synopsis(&self) -> String {
-        let short = self.short.map(|letter| format!("-{letter}, ")).unwrap_or_default();
-        match self.value {
-            Value::None => format!("{short}--{}", self.long),
-            Value::Required(name) => format!("{short}--{} {name}", self.long),
-            Value::Optional(name) => format!("{short}--{}[={name}]", self.long),
-        }
+impl Given {
+    /// A use of the option `long` that stands for something else, which errors call `name`.
+    pub fn of(long: &str, name: &str, value: &str) -> Self {
+        let spec = all().find(|spec| spec.long == long).expect("an option of the table");
+        Self { spec, name: name.to_owned(), value: value.into(), is_variable: false }
     }
 }
 
@@ -136,19 +35,16 @@ pub fn is_option_variable(variable: &[u8]) -> bool {
     variable.strip_prefix(b"TRAINIT_").is_some_and(|rest| all().any(|spec| spec.has_variable(rest)))
 }
 
-pub(super) fn set<T>(place: &mut T, value: T) -> Result<()> {
-    *place = value;
-    Ok(())
-}
-
 use Value::{Optional, Required};
 
-pub static SECTIONS: [Section; 8] = [
+pub static SECTIONS: [Section; 10] = [
     Section { title: "Facts about the job", is_dmlc: false, specs: &FACTS },
     Section { title: "What the worker gets", is_dmlc: false, specs: &WORKER },
     Section { title: "Starting", is_dmlc: false, specs: &STARTING },
     Section { title: "Stopping", is_dmlc: false, specs: &STOPPING },
     Section { title: "Keeping the job alive", is_dmlc: false, specs: &super::recovery::SPECS },
+    Section { title: "Saves and time limits", is_dmlc: false, specs: &super::saves::SPECS },
+    Section { title: "Events and metrics", is_dmlc: false, specs: &super::events::SPECS },
     Section { title: "As in tini and dumb-init", is_dmlc: false, specs: &INIT },
     Section { title: "Looking without starting", is_dmlc: false, specs: &LOOKING },
     Section { title: "Only after dmlc-mpi", is_dmlc: true, specs: &DMLC },
@@ -299,7 +195,7 @@ static WORKER: [Spec; 6] = [
     .variable(Variable::List(',')),
 ];
 
-static STARTING: [Spec; 5] = [
+static STARTING: [Spec; 6] = [
     Spec::new(
         "source",
         Required("FILE"),
@@ -315,7 +211,7 @@ static STARTING: [Spec; 5] = [
         "wait-peers",
         Required("DURATION"),
         "Wait at most this long for the job's host names to resolve or, with the link, for its nodes to join (then 15m by default).",
-        |o, v| set(&mut o.wait_peers, Some(v.duration()?).filter(|time| !time.is_zero())),
+        |o, v| set(&mut o.wait_peers, v.timeout()?),
     ),
     Spec::new(
         "nproc",
@@ -339,6 +235,13 @@ static STARTING: [Spec; 5] = [
     .choices(|| vec!["gpu"])
     .supervised(),
     Spec::new(
+        "bind",
+        Required("HOW"),
+        "Pin each worker to the CPUs near its GPU: node, socket, exclusive or core-complex.",
+        |o, v| set(&mut o.plan.bind, Some(v.choice()?)),
+    )
+    .choices(|| vec!["node", "socket", "exclusive", "core-complex", "none"]),
+    Spec::new(
         "label",
         Value::None,
         "Prefix each line of a worker's output with its rank.",
@@ -355,7 +258,7 @@ static STOPPING: [Spec; 3] = [
         "grace",
         Required("DURATION"),
         "Time from a stop signal to SIGKILL. Without it there is no deadline.",
-        |o, v| set(&mut o.policy.grace, Some(v.duration()?)),
+        |o, v| set(&mut o.stops.grace, Some(v.duration()?)),
     )
     .supervised()
     .for_ranks(),
@@ -365,7 +268,7 @@ static STOPPING: [Spec; 3] = [
         "What happens to descendants when the workers end: stop, wait or leave.",
         |o, v| {
             set(
-                &mut o.policy.leftovers,
+                &mut o.stops.leftovers,
                 Some(v.pick([Leftovers::Stop, Leftovers::Wait, Leftovers::Leave])?),
             )
         },
@@ -388,12 +291,12 @@ static INIT: [Spec; 9] = [
     .short('s')
     .supervised(),
     Spec::new("group", Value::None, "Send signals to the worker's whole process group.", |o, _| {
-        set(&mut o.policy.target, Target::Group)
+        set(&mut o.stops.target, Target::Group)
     })
     .short('g')
     .supervised(),
     Spec::new("single-child", Value::None, "Send signals to the direct child only.", |o, _| {
-        set(&mut o.policy.target, Target::Child)
+        set(&mut o.stops.target, Target::Child)
     })
     .short('c')
     .supervised(),
@@ -402,7 +305,7 @@ static INIT: [Spec; 9] = [
         Required("FROM:TO"),
         "Forward signal FROM as TO; 0 drops it. Repeatable.",
         |o, v| {
-            o.policy.rewrites.push(v.rewrite()?);
+            o.stops.rewrites.push(v.rewrite()?);
             Ok(())
         },
     )
@@ -414,7 +317,7 @@ static INIT: [Spec; 9] = [
         Required("CODE"),
         "Exit 0 when the worker's status is CODE. Repeatable.",
         |o, v| {
-            o.policy.success_statuses.push(v.input().number_in(0, 255)?.value as u8);
+            o.stops.success_statuses.push(v.input().number_in(0, 255)?.value as u8);
             Ok(())
         },
     )
@@ -429,7 +332,7 @@ static INIT: [Spec; 9] = [
     )
     .short('p'),
     Spec::new("warn-reaped", Value::None, "Log each orphan that is reaped.", |o, _| {
-        set(&mut o.policy.warn_reaped, true)
+        set(&mut o.stops.warn_reaped, true)
     })
     .short('w')
     .supervised(),
@@ -448,7 +351,7 @@ static INIT: [Spec; 9] = [
     .for_ranks(),
 ];
 
-static LOOKING: [Spec; 7] = [
+static LOOKING: [Spec; 8] = [
     Spec::new(
         "explain",
         Optional("json"),
@@ -459,6 +362,12 @@ static LOOKING: [Spec; 7] = [
         },
     )
     .choices(|| vec!["json", "text"]),
+    Spec::new(
+        "check",
+        Value::None,
+        "Check this machine's set-up, and compare it with the other nodes'. The status is 1 if a check fails.",
+        |o, _| set(&mut o.action, Action::Check),
+    ),
     Spec::new("print-env", Value::None, "Show the env file's text.", |o, _| {
         set(&mut o.action, Action::PrintEnv)
     }),

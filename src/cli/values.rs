@@ -5,29 +5,14 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::table::{self, Spec};
+pub use super::spec::Given;
 use crate::base::error::Result;
 use crate::base::json::Json;
 use crate::base::signal::Signal;
 use crate::base::{limits, shell, text};
 use crate::job::{Fact, Input};
 
-/// One use of an option, as a flag or as its variable.
-pub struct Given {
-    pub spec: &'static Spec,
-    /// As the user wrote it, for errors and sources.
-    pub name: String,
-    pub value: OsString,
-    pub is_variable: bool,
-}
-
 impl Given {
-    /// A use of the option `long` that stands for something else, which errors call `name`.
-    pub fn of(long: &str, name: &str, value: &str) -> Self {
-        let spec = table::all().find(|spec| spec.long == long).expect("an option of the table");
-        Self { spec, name: name.to_owned(), value: value.into(), is_variable: false }
-    }
-
     pub fn input(&self) -> Input {
         Input::new(&self.name, text::unquote(text::trim(&self.value.to_string_lossy())))
     }
@@ -98,6 +83,12 @@ impl Given {
             return Err(input.fault("over the limit of a year", "give a shorter time"));
         }
         Ok(time)
+    }
+
+    /// A duration that zero switches off.
+    pub fn timeout(&self) -> Result<Option<Duration>> {
+        let time = self.duration()?;
+        Ok(if time.is_zero() { None } else { Some(time) })
     }
 
     pub fn signal(&self, name: &str) -> Result<Signal> {

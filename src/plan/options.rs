@@ -24,6 +24,8 @@ pub struct PlanOptions {
     pub exec: bool,
     pub sources: Vec<PathBuf>,
     pub nproc: Option<Fact<Nproc>>,
+    /// The word given to `--bind`.
+    pub bind: Option<&'static str>,
     pub pass_env: Vec<String>,
     pub grace: Option<Duration>,
     /// The workers write to pipes of trainit's, so Python would buffer.

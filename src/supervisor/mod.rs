@@ -26,7 +26,10 @@ use attempt::Attempt;
 pub use events::{Effect, Event, HookCall, Level, Order, Scope, TerminalAction};
 use hanging::HangDiagnosis;
 pub use outcome::{Outcome, Stage, WorkerState, WorkerView};
-pub use policy::{Leftovers, Policy, Recovery, Surroundings};
+pub use policy::{
+    HangLimit, HangPolicy, Leftovers, Policy, Recovery, RestartLimit, RestartPolicy, StopPolicy,
+    Surroundings,
+};
 use restarting::Hook;
 use stopping::Stopping;
 use verdict::{Budget, NoRestartReason};

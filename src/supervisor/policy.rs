@@ -30,6 +30,65 @@ pub struct Policy {
     pub recovery: Recovery,
 }
 
+/// What the user has said about signals and stops.
+#[derive(Debug, Clone, Default)]
+pub struct StopPolicy {
+    pub target: Target,
+    /// `None` drops a signal.
+    pub rewrites: Vec<(Signal, Option<Signal>)>,
+    pub grace: Option<Duration>,
+    pub leftovers: Option<Leftovers>,
+    pub success_statuses: Vec<u8>,
+    pub warn_reaped: bool,
+    /// Signals that ask for a stop as SIGTERM does, such as torchrun's `--signals-to-handle`.
+    pub stop_signals: Vec<Signal>,
+    /// The platform's early warnings, which pause the job.
+    pub pause_signals: Vec<Signal>,
+    /// Whether a third SIGINT kills. tini and dumb-init only ever forward it.
+    pub kills_at_third_interrupt: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct RestartPolicy {
+    pub limit: RestartLimit,
+    /// An attempt that makes progress for this long refills the budget.
+    pub reset_after: Option<Duration>,
+    pub fatal_statuses: Vec<u8>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum RestartLimit {
+    Count(u32),
+    /// `--keep-alive`: for as long as the job gets further.
+    WhileAdvancing,
+}
+
+impl RestartPolicy {
+    /// How many restarts the first attempt can count on.
+    pub fn first_budget(&self) -> u32 {
+        match self.limit {
+            RestartLimit::Count(count) => count,
+            RestartLimit::WhileAdvancing => 3,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct HangPolicy {
+    pub limit: HangLimit,
+    pub start_timeout: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum HangLimit {
+    Fixed(Duration),
+    Auto { floor: Duration },
+}
+
+impl HangLimit {
+    pub const DEFAULT_FLOOR: Duration = Duration::from_secs(60);
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Recovery {
     pub max_restarts: u32,

@@ -8,7 +8,7 @@ use proptest::sample::select;
 
 use crate::base::env::Environment;
 use crate::cli::torchrun::flags::FLAGS;
-use crate::cli::{self, Options};
+use crate::cli::{self, Resolved};
 use crate::job::variable_name;
 
 fn setting() -> impl Strategy<Value = (&'static str, String)> {
@@ -17,7 +17,7 @@ fn setting() -> impl Strategy<Value = (&'static str, String)> {
     (select(FLAGS.iter().map(|flag| flag.long).collect::<Vec<_>>()), value)
 }
 
-fn parse(words: impl Iterator<Item = String>, env: &Environment) -> Option<Options> {
+fn parse(words: impl Iterator<Item = String>, env: &Environment) -> Option<Resolved> {
     cli::parse(&cli::with_name("torchrun".into(), words.map(OsString::from).collect()), env).ok()
 }
 
@@ -40,7 +40,7 @@ proptest! {
             let by_variables = by_variables.unwrap();
             prop_assert_eq!(&by_flags.plan.command, &by_variables.plan.command);
             prop_assert!(by_flags.plan.command.ends_with(&script().map(OsString::from).collect::<Vec<_>>()));
-            let shape = |options: &Options| {
+            let shape = |options: &Resolved| {
                 let stated = &options.plan.detect.stated;
                 [&stated.num_nodes, &stated.node_rank].map(|fact| fact.as_ref().map(|fact| fact.value))
             };

@@ -8,7 +8,7 @@ use super::flags::CommandLine;
 use crate::base::env::Environment;
 use crate::base::error::Result;
 use crate::base::{limits, text};
-use crate::cli::Options;
+use crate::cli::Flags;
 use crate::cli::values::Given;
 use crate::job::Input;
 use crate::sys::files::unique_suffix;
@@ -19,7 +19,7 @@ const BOTH_STREAMS: usize = 3;
 pub fn translate(
     line: &CommandLine,
     env: &Environment,
-    options: &mut Options,
+    options: &mut Flags,
     flags: &mut Vec<Given>,
 ) -> Result<()> {
     let (redirects, tee) = (streams(line.get("redirects"))?, streams(line.get("tee"))?);

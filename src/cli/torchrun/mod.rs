@@ -13,7 +13,7 @@ use std::path::Path;
 
 use flags::CommandLine;
 
-use super::Options;
+use super::Flags;
 use super::table::Variable;
 use super::values::Given;
 use crate::base::env::Environment;
@@ -57,7 +57,7 @@ pub fn translate(
     program: &Path,
     arguments: &[OsString],
     env: &Environment,
-    options: &mut Options,
+    options: &mut Flags,
 ) -> Result<Vec<Given>> {
     let line = CommandLine::read(arguments, env)?;
     if line.own.iter().any(|flag| flag.spec.variable == Variable::None) {

@@ -4,7 +4,7 @@ use super::flags::CommandLine;
 use super::{DEFAULT, RUN_THE_REAL_ONE, as_flag, machine};
 use crate::base::env::Environment;
 use crate::base::error::{Error, Result};
-use crate::cli::Options;
+use crate::cli::Flags;
 use crate::cli::values::{self, Given};
 use crate::job::Input;
 use crate::sys::files::unique_suffix;
@@ -16,7 +16,7 @@ const C10D_PORT: &str = "29400";
 pub fn translate(
     line: &CommandLine,
     env: &Environment,
-    options: &mut Options,
+    options: &mut Flags,
     flags: &mut Vec<Given>,
 ) -> Result<()> {
     let one = Input::new(DEFAULT, "1");
@@ -100,7 +100,7 @@ fn is_static(line: &CommandLine) -> Result<bool> {
     }
 }
 
-fn fixed_ranks(line: &CommandLine, is_alone: bool, options: &mut Options, flags: &mut Vec<Given>) {
+fn fixed_ranks(line: &CommandLine, is_alone: bool, options: &mut Flags, flags: &mut Vec<Given>) {
     let or_default = |long, input: Option<&Input>, default| {
         input.map_or_else(|| Given::of(long, DEFAULT, default), |input| as_flag(long, input))
     };

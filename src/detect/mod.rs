@@ -9,6 +9,7 @@ mod outer;
 mod platforms;
 mod settle;
 mod stated;
+mod time_limit;
 mod unread;
 
 use std::ffi::OsString;
@@ -16,6 +17,7 @@ use std::ffi::OsString;
 use platforms::{Detect, PLATFORMS, torch_env};
 pub use platforms::{failure_files, is_job_wide, mpi, sagemaker, tf_config};
 pub use stated::Stated;
+pub use time_limit::time_limit;
 
 use crate::base::error::Result;
 use crate::detect::nesting::{LayerMark, Outer};

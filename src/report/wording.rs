@@ -140,6 +140,11 @@ fn headline(worker: &WorkerEnd, outcome: &Outcome) -> String {
 fn explanation(worker: &WorkerEnd) -> Option<String> {
     let out_of_memory = worker.out_of_memory.map(|found| {
         let limit = match found.limit {
+            Some(limit) if found.is_below_limit => format!(
+                "which was below its limit of {}, so the host or a cgroup above ran out; reserve \
+                 the memory that the job needs, or run less beside it",
+                text::size(limit)
+            ),
             Some(limit) => format!("whose limit is {}; raise it, or use less", text::size(limit)),
             None => "which has no limit of its own; use less".to_owned(),
         };

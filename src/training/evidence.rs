@@ -59,6 +59,9 @@ pub struct Exception {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct OutOfMemory {
     pub limit: Option<u64>,
+    /// The cgroup had not reached its limit, so something larger ran out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_below_limit: bool,
 }
 
 impl WorkerOutput {

@@ -26,7 +26,7 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
     Ok(Some(layer))
 }
 
-fn attribute<'a>(ad: &'a Input, name: &str) -> Option<&'a str> {
+pub fn attribute<'a>(ad: &'a Input, name: &str) -> Option<&'a str> {
     let mut entries = ad.text.lines().filter_map(|line| line.split_once('='));
     let (_, value) = entries.find(|(key, _)| key.trim().eq_ignore_ascii_case(name))?;
     Some(text::unquote(value.trim()))

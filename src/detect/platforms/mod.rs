@@ -12,7 +12,7 @@ mod dmlc;
 mod dstack;
 mod flux;
 mod gcp_batch;
-mod htcondor;
+pub mod htcondor;
 mod kubeflow_jax;
 mod kubeflow_paddle;
 pub mod kubernetes;

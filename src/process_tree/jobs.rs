@@ -1,4 +1,4 @@
-//! Which of a shell's children it is waiting for, which it won't say.
+//! Telling a shell's foreground command from its background jobs, from the outside.
 
 use crate::base::signal::Signal;
 use crate::process_tree::table::{Kind, Process, ProcessTable, Stdin};
@@ -10,37 +10,44 @@ enum Place {
     Unknown,
 }
 
-/// The stages of the shell's foreground pipeline.
+/// The stages of the shell's foreground pipeline. Empty if it runs nothing in the foreground.
 pub fn foreground<'a>(table: &'a ProcessTable, shell: &Process) -> Vec<&'a Process> {
+    let pipeline = last_pipeline(table, shell);
+    if is_in_foreground(shell, &pipeline) { pipeline } else { Vec::new() }
+}
+
+/// While a command runs in the foreground, the shell starts no other, so only the last can be it.
+fn last_pipeline<'a>(table: &'a ProcessTable, shell: &Process) -> Vec<&'a Process> {
     // What reads the shell's own output, as in `exec > >(tee log)`, is no command at all.
     let mut commands = table.children(shell);
     commands.retain(|child| !shell.feeds(child));
-    // While a command runs in the foreground, the shell starts no other.
     let Some(last) = commands.pop() else { return Vec::new() };
     let mut pipeline = vec![last];
-    while let Some(before) = commands.pop() {
-        let stage = pipeline[0];
-        let is_joined = match stage.stdin {
+    while let Some(earlier) = commands.pop() {
+        let first_stage = pipeline[0];
+        let is_joined = match first_stage.stdin {
             // After `exec > >(tee log)`, a script writes through its child.
-            Stdin::Pipe(_) => table.subtree(before).iter().any(|writer| writer.feeds(stage)),
-            Stdin::Hidden => place(shell, before) == Place::Foreground,
+            Stdin::Pipe(_) => table.subtree(earlier).iter().any(|writer| writer.feeds(first_stage)),
+            Stdin::Hidden => place(shell, earlier) == Place::Foreground,
             _ => false,
         };
         if is_joined {
-            pipeline.insert(0, before);
+            pipeline.insert(0, earlier);
         }
     }
-    let places: Vec<_> = pipeline.iter().map(|stage| place(shell, stage)).collect();
-    let is_foreground = match places.last() {
-        Some(Place::Foreground) => true,
-        _ if places.contains(&Place::Background) => false,
-        // Left in doubt, a script that can `wait` is taken to look after its jobs.
-        _ => {
-            last.program.kind == Kind::Idler
-                || shell.program.script.is_some_and(|script| !script.waits)
-        }
-    };
-    if is_foreground { pipeline } else { Vec::new() }
+    pipeline
+}
+
+fn is_in_foreground(shell: &Process, pipeline: &[&Process]) -> bool {
+    let Some(last) = pipeline.last() else { return false };
+    if place(shell, last) == Place::Foreground {
+        return true;
+    }
+    if pipeline.iter().any(|stage| place(shell, stage) == Place::Background) {
+        return false;
+    }
+    // Left in doubt, a script that can `wait` is taken to look after its jobs.
+    last.program.kind == Kind::Idler || shell.program.script.is_some_and(|script| !script.waits)
 }
 
 pub fn is_surely_background(shell: &Process, child: &Process) -> bool {
@@ -60,8 +67,8 @@ fn place(shell: &Process, child: &Process) -> Place {
         if has_null { Place::Background } else { Place::Unknown }
     } else if child.ignored.contains(mark) {
         Place::Background
-    } else if child.caught.contains(Signal::QUIT) || child.is_shell() && has_null {
-        // As torchrun and `timeout` do, which hides how they started.
+    } else if child.caught.contains(Signal::QUIT) || (child.is_shell() && has_null) {
+        // torchrun and `timeout` catch SIGQUIT, which hides how they started.
         match child.stdin {
             _ if has_null => Place::Background,
             Stdin::Other => Place::Foreground,

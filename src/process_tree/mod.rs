@@ -4,6 +4,7 @@
 
 mod jobs;
 pub mod programs;
+pub mod readers;
 pub mod routing;
 pub mod script;
 pub mod stop;
@@ -17,15 +18,18 @@ pub enum Target {
     /// Whoever the rules of a stop choose.
     #[default]
     Programs,
+    /// Each worker's whole process group (`-g`).
     Group,
+    /// Only the workers themselves (`-c`).
     Child,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Recipient {
     Process(Pid),
-    /// For a worker that is not yet reaped. It may have left its group, as an interactive shell does.
+    /// A worker that is not yet reaped, and its process group. The worker may have left that
+    /// group, as an interactive shell does.
     WorkerAndGroup(Pid),
-    /// For the group of a worker that has ended.
+    /// The process group of a worker that has ended.
     Group(Pid),
 }

@@ -49,16 +49,17 @@ pub fn kind(executable: &str, argv: &[String]) -> Kind {
         return if is_shell_name(executable) { Kind::Shell } else { Kind::Other };
     };
     let tool = base_name(tool);
-    let is_by_name = executable.is_empty() && !base_name(&argv[0]).starts_with("python")
-        || MULTI_CALL.contains(&base_name(executable));
-    let binary = if is_by_name { tool } else { base_name(executable) };
+    let is_python = base_name(&argv[0]).starts_with("python");
+    let is_known_only_by_name =
+        (executable.is_empty() && !is_python) || MULTI_CALL.contains(&base_name(executable));
+    let binary = if is_known_only_by_name { tool } else { base_name(executable) };
     // A user's own program may be called `script` too.
-    let is_installed = is_by_name || executable.contains("bin/");
+    let is_installed = is_known_only_by_name || executable.contains("bin/");
+    let is_wrapper = is_installed && WRAPPERS.contains(&binary);
+    let is_manager_running = ENVIRONMENT_MANAGERS.contains(&tool) && is_run(arguments);
     if is_shell_name(binary) {
         Kind::Shell
-    } else if is_installed && WRAPPERS.contains(&binary)
-        || ENVIRONMENT_MANAGERS.contains(&tool) && is_run(arguments)
-    {
+    } else if is_wrapper || is_manager_running {
         Kind::Wrapper
     } else if is_installed && binary == "xargs" {
         Kind::Runner
@@ -73,12 +74,14 @@ pub fn kind(executable: &str, argv: &[String]) -> Kind {
 
 /// Whether `run` comes after nothing but options and their values.
 fn is_run(arguments: &[String]) -> bool {
-    let Some(place) = arguments.iter().position(|word| word == "run") else { return false };
-    let is_option = |place: usize| arguments[place].starts_with('-');
-    (0..place).all(|place| is_option(place) || place > 0 && is_option(place - 1))
+    let Some(run) = arguments.iter().position(|word| word == "run") else { return false };
+    let is_option = |index: usize| arguments[index].starts_with('-');
+    let is_value = |index: usize| index > 0 && is_option(index - 1);
+    (0..run).all(|index| is_option(index) || is_value(index))
 }
 
-/// conda's own script only runs the command, and conda makes 241 of its death.
+/// Whether this wrapper runs its command through a shell script of its own, as conda does. If a
+/// signal kills that script, conda exits 241.
 pub fn has_own_script(name: &str) -> bool {
     name.split(' ').any(|word| ["conda", "mamba"].contains(&word))
 }
@@ -99,12 +102,22 @@ pub fn name(argv: &[String]) -> String {
 /// How long a `sleep` lasts. `None` for any other program, and for `sleep infinity`.
 pub fn sleep_time(argv: &[String]) -> Option<Duration> {
     let (tool, times) = past_interpreter(argv).split_first()?;
-    let seconds = |time: &String| {
-        let units = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86400.0)];
-        let with_unit = units.iter().find_map(|(unit, n)| Some((time.strip_suffix(*unit)?, *n)));
-        let (number, factor) = with_unit.unwrap_or((time, 1.0));
-        Some(number.parse::<f64>().ok()? * factor)
-    };
-    let total = (base_name(tool) == "sleep").then(|| times.iter().map(seconds).sum::<Option<_>>());
-    Duration::try_from_secs_f64(total??).ok()
+    if base_name(tool) != "sleep" {
+        return None;
+    }
+    let mut total = 0.0;
+    for time in times {
+        total += seconds_in(time)?;
+    }
+    Duration::try_from_secs_f64(total).ok()
+}
+
+/// Reads an argument of `sleep`, such as `90` or `1.5m`.
+fn seconds_in(time: &str) -> Option<f64> {
+    for (unit, seconds) in [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86400.0)] {
+        if let Some(number) = time.strip_suffix(unit) {
+            return Some(number.parse::<f64>().ok()? * seconds);
+        }
+    }
+    time.parse().ok()
 }

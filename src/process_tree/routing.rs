@@ -1,24 +1,29 @@
 //! Who gets a signal after which the job goes on, such as SIGUSR1: only those that handle it.
 
 use super::jobs::foreground;
-use super::table::{Kind, Process, ProcessTable, Stdin};
+use super::table::{Process, ProcessTable, Stdin};
 use crate::base::process::Pid;
 use crate::base::signal::Signal;
 
 /// With no worker left, the orphans stand in for them.
 pub fn recipients(table: &ProcessTable, workers: &[Pid], signal: Signal) -> Vec<Pid> {
-    let mut tops = table.roots();
-    tops.retain(|root| workers.is_empty() || workers.contains(&root.pid));
-    let for_top = |top| {
-        let mut found = Vec::new();
-        find_handlers(table, top, signal, true, &mut found);
-        // Then it has the effect that it would have under any other init.
-        if found.is_empty() { vec![top.pid] } else { found }
-    };
-    tops.into_iter().flat_map(for_top).collect()
+    let mut recipients = Vec::new();
+    for top in table.roots() {
+        if !workers.is_empty() && !workers.contains(&top.pid) {
+            continue;
+        }
+        let mut handlers = Vec::new();
+        find_handlers(table, top, signal, true, &mut handlers);
+        if handlers.is_empty() {
+            // The signal then has the effect that it would have under any other init.
+            handlers.push(top.pid);
+        }
+        recipients.extend(handlers);
+    }
+    recipients
 }
 
-/// `is_command` says that only shells and wrappers stand between it and the worker.
+/// `is_command` says that only shells and wrappers stand between `process` and the worker.
 fn find_handlers(
     table: &ProcessTable,
     process: &Process,
@@ -32,16 +37,19 @@ fn find_handlers(
         && !process.is_shell()
         && (!is_command || matches!(process.stdin, Stdin::Pipe(_)));
     let handles = process.handles(signal) && !is_bystander;
-    found.extend(handles.then_some(process.pid));
-    let below = match (handles, process.is_shell()) {
-        (false, _) => table.children(process),
-        // Its trap won't run before that command has ended.
-        (true, true) => foreground(table, process),
-        (true, false) => Vec::new(),
+    if handles {
+        found.push(process.pid);
+    }
+    let below = if !handles {
+        table.children(process)
+    } else if process.is_shell() {
+        // The shell's trap won't run before its foreground command has ended.
+        foreground(table, process)
+    } else {
+        Vec::new()
     };
-    let passes_on = matches!(process.program.kind, Kind::Shell | Kind::Wrapper | Kind::Runner);
     for child in below {
-        find_handlers(table, child, signal, is_command && passes_on, found);
+        find_handlers(table, child, signal, is_command && process.only_runs_commands(), found);
     }
 }
 
@@ -49,10 +57,11 @@ fn find_handlers(
 pub fn stack_dumper<'a>(table: &'a ProcessTable, top: &'a Process) -> Option<&'a Process> {
     let dumps =
         |process: &&Process| process.caught.contains(Signal::ABRT) && !process.catches_everything();
-    // A logger or a monitor is more often started before the trainer, or reads from it.
     let mut dumpers: Vec<_> = table.subtree(top).into_iter().filter(dumps).collect();
-    let depth_of_first = dumpers.first()?.parent;
-    dumpers.retain(|process| process.parent == depth_of_first);
-    let is_fed = |process: &&Process| dumpers.iter().any(|other| other.feeds(process));
-    dumpers.iter().rfind(|process| !is_fed(process)).or(dumpers.first()).copied()
+    let first = *dumpers.first()?;
+    dumpers.retain(|process| process.parent == first.parent);
+    // A logger or a monitor is more often started before the trainer, or reads from it.
+    let reads_another = |process: &Process| dumpers.iter().any(|other| other.feeds(process));
+    let last_writer = dumpers.iter().copied().rfind(|process| !reads_another(process));
+    Some(last_writer.unwrap_or(first))
 }

@@ -1,7 +1,6 @@
 //! trainit's descendants at one moment, as data.
 
 use std::collections::BTreeMap;
-
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -27,6 +26,7 @@ pub type ProcessId = (Pid, u64);
 #[derive(Debug, Clone)]
 pub struct Process {
     pub pid: Pid,
+    /// In clock ticks since the machine started.
     pub started: u64,
     pub age: Duration,
     /// `None` for trainit's own children.
@@ -40,7 +40,7 @@ pub struct Process {
     pub ignored: SignalSet,
     pub program: Program,
     pub stdin: Stdin,
-    /// The pipes and files behind its stdout and stderr; for a shell, all that it writes.
+    /// The pipes and files behind stdout and stderr. For a shell, also any other pipe that it writes.
     pub outputs: Vec<Channel>,
 }
 
@@ -50,7 +50,7 @@ pub enum State {
     /// In a driver or a filesystem, where no signal reaches it.
     Uninterruptible,
     Suspended,
-    /// Its parent has yet to wait for it.
+    /// A zombie, which its parent has yet to wait for.
     Ended(Exit),
 }
 
@@ -66,7 +66,7 @@ pub enum Stdin {
     Null,
     #[default]
     Other,
-    /// trainit may not look.
+    /// trainit lacks the permission to see it.
     Hidden,
 }
 
@@ -77,9 +77,9 @@ pub struct Program {
     pub name: String,
     pub kind: Kind,
     pub launcher: Option<LauncherKind>,
-    /// It provides a mounted filesystem, as gcsfuse and s3fs do.
+    /// The program provides a mounted filesystem, as gcsfuse and s3fs do.
     pub serves_files: bool,
-    /// For a `sleep` that will end.
+    /// The length of a `sleep` that will end.
     pub sleeps_for: Option<Duration>,
     /// For a shell whose script could be read.
     pub script: Option<Script>,
@@ -88,13 +88,14 @@ pub struct Program {
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Kind {
     Shell,
-    /// It only waits for a command. Signalled, it would die, or signal the command's whole group.
+    /// A program that only waits for a command, as `timeout` does. Signalled, it would die, or
+    /// signal the command's whole group.
     Wrapper,
-    /// It starts one command after another, as `xargs` does.
+    /// A program that starts one command after another, as `xargs` does.
     Runner,
-    /// It may be taking a checkpoint to safety.
+    /// A copying tool, which may be taking a checkpoint to safety.
     Copier,
-    /// It has nothing to lose, as `sleep` has not.
+    /// A program with nothing to lose, such as `sleep`.
     Idler,
     #[default]
     Other,
@@ -102,9 +103,9 @@ pub enum Kind {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum LauncherKind {
-    /// It gives its ranks time only if a stop from outside comes as this signal.
+    /// The launcher gives its ranks time only if a stop from outside comes as this signal.
     Relays(Signal),
-    /// It may exit 0 when the signal has killed its ranks.
+    /// The launcher may exit 0 when the signal has killed its ranks.
     HidesFailures,
     /// A launcher's daemon. With no rank to look after, it heeds only SIGKILL.
     Lingers,
@@ -116,13 +117,14 @@ pub struct Script {
     pub traps: SignalSet,
     pub kills: bool,
     pub waits: bool,
-    /// It says `wait` in a trap or a function.
+    /// The script says `wait` in a trap or a function.
     pub trap_may_wait: bool,
-    /// It has `set -e`, or a `sleep` as a condition, so a killed `sleep` would change its course.
+    /// The script has `set -e`, or a `sleep` as a condition, so a killed `sleep` would change its
+    /// course.
     pub minds_failure: bool,
-    /// It has `set -m`.
+    /// The script has `set -m`.
     pub controls_jobs: bool,
-    /// Then anything may stand in another file.
+    /// The script sources another file, in which anything may stand.
     pub sources: bool,
 }
 
@@ -133,6 +135,16 @@ impl Process {
 
     pub fn is_shell(&self) -> bool {
         self.program.kind == Kind::Shell
+    }
+
+    /// Whether this is a shell, a wrapper or the like, whose children do the real work.
+    pub fn only_runs_commands(&self) -> bool {
+        matches!(self.program.kind, Kind::Shell | Kind::Wrapper | Kind::Runner)
+    }
+
+    /// Whether the process leads a session that has a terminal.
+    pub fn owns_terminal(&self) -> bool {
+        self.leads_session && self.has_terminal
     }
 
     pub fn controls_jobs(&self) -> bool {
@@ -149,7 +161,7 @@ impl Process {
         self.caught.contains(Signal::VTALRM)
     }
 
-    /// Whether it has a handler or trap of its own for `signal`.
+    /// Whether the process has a handler or trap of its own for `signal`.
     pub fn handles(&self, signal: Signal) -> bool {
         let script = self.program.script;
         let is_in_script = script.is_some_and(|script| script.traps.contains(signal));
@@ -157,7 +169,7 @@ impl Process {
             Kind::Wrapper | Kind::Runner => false,
             Kind::Shell if !self.caught.contains(signal) => false,
             Kind::Shell if self.catches_everything() => is_in_script,
-            // Every shell catches this one.
+            // Every shell catches SIGINT, with or without a trap.
             Kind::Shell if signal == Signal::INT => {
                 is_in_script || script.is_none_or(|script| script.sources)
             }
@@ -173,6 +185,7 @@ impl Process {
         }
     }
 
+    /// Whether this process writes to the stdin of `reader`.
     pub fn feeds(&self, reader: &Self) -> bool {
         reader.input().is_some_and(|input| self.outputs.contains(input))
     }
@@ -182,16 +195,18 @@ impl Process {
 pub struct ProcessTable {
     /// Parents before their children, and siblings in the order in which they started.
     processes: Vec<Process>,
-    places: BTreeMap<Pid, usize>,
+    /// Each process's index in `processes`.
+    indices: BTreeMap<Pid, usize>,
+    /// The indices of each process's children. `None` stands for trainit.
     children: BTreeMap<Option<Pid>, Vec<usize>>,
 }
 
 impl FromIterator<Process> for ProcessTable {
     fn from_iter<I: IntoIterator<Item = Process>>(processes: I) -> Self {
         let mut table = Self::default();
-        for (place, process) in processes.into_iter().enumerate() {
-            table.places.insert(process.pid, place);
-            table.children.entry(process.parent).or_default().push(place);
+        for (index, process) in processes.into_iter().enumerate() {
+            table.indices.insert(process.pid, index);
+            table.children.entry(process.parent).or_default().push(index);
             table.processes.push(process);
         }
         table
@@ -207,8 +222,10 @@ impl ProcessTable {
         self.with_ended().filter(|process| process.is_alive())
     }
 
+    /// The process with this number, if it is alive.
     pub fn get(&self, pid: Pid) -> Option<&Process> {
-        Some(&self.processes[*self.places.get(&pid)?]).filter(|process| process.is_alive())
+        let process = &self.processes[*self.indices.get(&pid)?];
+        if process.is_alive() { Some(process) } else { None }
     }
 
     pub fn find(&self, id: ProcessId) -> Option<&Process> {
@@ -229,13 +246,14 @@ impl ProcessTable {
     }
 
     fn below(&self, parent: Option<Pid>) -> Vec<&Process> {
-        let places = self.children.get(&parent).into_iter().flatten();
-        places.map(|place| &self.processes[*place]).filter(|child| child.is_alive()).collect()
+        let indices = self.children.get(&parent).into_iter().flatten();
+        indices.map(|index| &self.processes[*index]).filter(|child| child.is_alive()).collect()
     }
 
     /// `top` and all below it, parents first.
     pub fn subtree<'a>(&'a self, top: &'a Process) -> Vec<&'a Process> {
-        let (mut found, mut next) = (vec![top], 0);
+        let mut found = vec![top];
+        let mut next = 0;
         while let Some(process) = found.get(next) {
             found.extend(self.children(process));
             next += 1;
@@ -243,7 +261,7 @@ impl ProcessTable {
         found
     }
 
-    /// Without the orphans that `is_left_out` accepts, and all below them.
+    /// The table without those children of trainit that `is_left_out` accepts, and all below them.
     pub fn without(self: Rc<Self>, is_left_out: impl Fn(&Process) -> bool) -> Rc<Self> {
         let tops = self.roots().into_iter().filter(|root| is_left_out(root));
         let gone: Vec<_> = tops.flat_map(|top| self.subtree(top)).map(Process::id).collect();

@@ -3,12 +3,16 @@
 //! Each step takes a fresh view of the descendants, and returns whom to signal now.
 //! `docs/stopping.md` has the rules as users see them; `walk/` applies them.
 
+mod record;
+mod tracking;
 mod walk;
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::table::{Process, ProcessId, ProcessSnapshot, ProcessTable, State};
+use record::{Record, Treatment};
+
+use super::table::{Process, ProcessId, ProcessSnapshot, ProcessTable};
 use super::{Recipient, Target};
 use crate::base::process::{Exit, Pid};
 use crate::base::signal::Signal;
@@ -17,8 +21,8 @@ use crate::base::signal::Signal;
 #[derive(Debug, Clone, PartialEq)]
 pub enum Action {
     Signal(Recipient, Signal),
-    /// Become a second reader of the pipes through which this process reads its descendants, and
-    /// empty them while it is held or once it is gone.
+    /// Become a second reader of the pipes through which `reader` reads its descendants, and empty
+    /// them while it is held or once it is gone.
     AdoptPipes {
         reader: Pid,
         is_held: bool,
@@ -33,49 +37,13 @@ pub struct Leader {
     pub is_suspended: bool,
 }
 
-/// What is remembered of a process from one step to the next.
-#[derive(Debug, Clone)]
-struct Record {
-    /// The worker that it descends from. `None` for a daemon: an orphan from before the stop.
-    origin: Option<Pid>,
-    /// It started after the stop began.
-    is_new: bool,
-    /// The outermost process above it that was in charge.
-    guardian: Option<ProcessId>,
-    orphaned: Option<Instant>,
-    treatment: Treatment,
+impl Leader {
+    fn running_pids(leaders: &[Self]) -> Vec<Pid> {
+        leaders.iter().filter(|leader| leader.is_running).map(|leader| leader.pid).collect()
+    }
 }
 
-#[derive(Debug, Clone, PartialEq)]
-enum Treatment {
-    Untouched,
-    /// Another process still writes to its stdin.
-    Fed,
-    /// It may write what its writer left until then.
-    Draining(Instant),
-    /// A copying tool that is left to finish.
-    Spared,
-    /// A shell that SIGSTOP holds until these have ended.
-    Held {
-        commands: Vec<ProcessId>,
-        awaited: Vec<ProcessId>,
-    },
-    Told(Told),
-}
-
-#[derive(Debug, Clone, PartialEq)]
-struct Told {
-    /// Which of the stop signals it had last.
-    round: u32,
-    is_in_charge: bool,
-    was_shell: bool,
-    /// For a shell, the commands that get the signal too.
-    commands: Vec<ProcessId>,
-    /// A launcher misses the signal while it has no ranks yet, so it is told ever more rarely.
-    again: Option<(Instant, Duration)>,
-}
-
-/// A program that handled the stop behind a wrapper.
+/// A program that the stop reached behind shells and wrappers. Its end says more than theirs.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Inner {
     pub name: String,
@@ -84,25 +52,29 @@ pub struct Inner {
 
 #[derive(Debug, Default)]
 pub struct Stop {
-    /// `None` if a rewrite dropped it.
+    /// `None` if a rewrite dropped the signal.
     signal: Option<Signal>,
+    /// How many more stop signals have come since the first.
     round: u32,
     target: Target,
+    /// A launcher that relays stops is to get its own signal in place of this one.
     may_relay: bool,
     records: BTreeMap<ProcessId, Record>,
-    has_looked: bool,
+    has_seen_table: bool,
     /// The workers that ran when the stop began.
-    origins: Vec<Pid>,
-    clean_up_seen: Option<Instant>,
-    /// `su` suspends itself with a shell that is held, and would resume it with itself.
+    first_workers: Vec<Pid>,
+    /// When a process was last seen that a handler had started after the stop.
+    clean_up_seen_at: Option<Instant>,
+    /// The wrappers above held shells. `su` suspends itself with its shell, and resuming it would
+    /// resume the shell.
     held_wrappers: Vec<Pid>,
     /// Groups whose members have all had this round's signal.
-    told_groups: Vec<Pid>,
+    signalled_groups: Vec<Pid>,
     /// Workers that had this round's signal by another way than a walk.
-    told_workers: Vec<Pid>,
+    signalled_workers: Vec<Pid>,
     /// Processes that are already dying of another signal.
     pub exempt: Vec<Pid>,
-    /// A launcher was told whose status says nothing of how its ranks ended.
+    /// The stop reached a launcher whose status says nothing of how its ranks ended.
     pub hides_failures: bool,
     /// Shells that got SIGTERM in place of SIGINT.
     pub substituted: Vec<Pid>,
@@ -117,7 +89,7 @@ impl Stop {
 
     /// For a Ctrl-C, which the terminal has already sent to this worker's whole group.
     pub fn after_interrupt(group: Pid, target: Target) -> Self {
-        Self { told_groups: vec![group], ..Self::new(Some(Signal::INT), false, target) }
+        Self { signalled_groups: vec![group], ..Self::new(Some(Signal::INT), false, target) }
     }
 
     pub fn signal(&self) -> Option<Signal> {
@@ -126,16 +98,17 @@ impl Stop {
 
     /// Another stop signal goes to those that had the first, and still spares the clean-up.
     pub fn repeat(&mut self, signal: Signal) {
-        (self.signal, self.may_relay) = (Some(signal), signal.asks_to_stop());
+        self.signal = Some(signal);
+        self.may_relay = signal.asks_to_stop();
         self.round += 1;
-        self.told_groups.clear();
-        self.told_workers.clear();
+        self.signalled_groups.clear();
+        self.signalled_workers.clear();
     }
 
+    /// Whether this process is suspended because the stop holds it.
     pub fn is_holding(&self, pid: Pid) -> bool {
         let mut records = self.records.range((pid, 0)..=(pid, u64::MAX));
-        records.any(|(_, record)| matches!(record.treatment, Treatment::Held { .. }))
-            || self.held_wrappers.contains(&pid)
+        records.any(|(_, record)| record.is_held()) || self.held_wrappers.contains(&pid)
     }
 
     pub fn note_exit(&mut self, pid: Pid, exit: Exit) {
@@ -144,126 +117,114 @@ impl Stop {
         }
     }
 
+    /// `workers` are all of the attempt's, those that have ended too.
     pub fn step(
         &mut self,
         now: Instant,
         snapshot: &ProcessSnapshot,
         workers: &[Leader],
     ) -> Vec<Action> {
-        let running: Vec<_> = workers.iter().filter(|worker| worker.is_running).collect();
-        let mut actions = Vec::new();
         match snapshot {
-            ProcessSnapshot::Table(table) => {
-                let pids: Vec<_> = running.iter().map(|worker| worker.pid).collect();
-                self.remember(now, table, &pids);
-                if running.is_empty() || self.target == Target::Programs && self.signal.is_some() {
-                    return walk::Walk::new(self, now, table, &pids).run();
-                }
-                for worker in running {
-                    self.tell_worker(worker, self.target == Target::Group, &mut actions);
-                }
-            }
+            ProcessSnapshot::Table(table) => self.step_with_table(now, table, workers),
             ProcessSnapshot::GroupsOnly { shells, occupied } => {
-                for worker in &running {
-                    // A shell's commands can only be reached through its group.
-                    let is_shell = self.target == Target::Programs && shells.contains(&worker.pid);
-                    self.tell_worker(
-                        worker,
-                        is_shell || self.target == Target::Group,
-                        &mut actions,
-                    );
-                }
-                if running.is_empty() || self.target == Target::Programs && self.signal.is_some() {
-                    let ended = workers.iter().filter(|worker| !worker.is_running);
-                    for worker in ended.filter(|worker| occupied.contains(&worker.pid)) {
-                        self.tell_leftover_group(worker.pid, &mut actions);
-                    }
+                self.step_with_groups(shells, occupied, workers)
+            }
+        }
+    }
+
+    /// The processes that hold the stop up, for a message.
+    pub fn awaited<'a>(&self, table: &'a ProcessTable) -> Vec<&'a Process> {
+        let is_active = |process: &&Process| {
+            self.records.get(&process.id()).is_some_and(|record| {
+                record.is_new
+                    || matches!(record.treatment, Treatment::Signalled(_) | Treatment::Spared)
+            })
+        };
+        let active: Vec<_> = table.alive().filter(is_active).collect();
+        if active.is_empty() { table.roots() } else { active }
+    }
+
+    fn step_with_table(
+        &mut self,
+        now: Instant,
+        table: &ProcessTable,
+        workers: &[Leader],
+    ) -> Vec<Action> {
+        self.update_records(now, table, workers);
+        if self.reaches_past_workers(workers) {
+            return walk::Walk::new(self, now, table, &Leader::running_pids(workers)).run();
+        }
+        let mut actions = Vec::new();
+        for worker in workers.iter().filter(|worker| worker.is_running) {
+            self.signal_worker(worker, self.target == Target::Group, &mut actions);
+        }
+        actions
+    }
+
+    /// Without `/proc`, only workers and their process groups can be signalled.
+    fn step_with_groups(
+        &mut self,
+        shells: &[Pid],
+        occupied_groups: &[Pid],
+        workers: &[Leader],
+    ) -> Vec<Action> {
+        let mut actions = Vec::new();
+        for worker in workers.iter().filter(|worker| worker.is_running) {
+            let with_group = match self.target {
+                // A shell's commands can only be reached through its group.
+                Target::Programs => shells.contains(&worker.pid),
+                Target::Group => true,
+                Target::Child => false,
+            };
+            self.signal_worker(worker, with_group, &mut actions);
+        }
+        if self.reaches_past_workers(workers) {
+            for worker in workers {
+                if !worker.is_running && occupied_groups.contains(&worker.pid) {
+                    self.signal_leftover_group(worker.pid, &mut actions);
                 }
             }
         }
         actions
     }
 
-    /// What the workers leave behind has no use for a rewritten signal.
-    fn signal_for_leftovers(&self) -> Signal {
-        self.signal.filter(|signal| signal.asks_to_stop()).unwrap_or(Signal::TERM)
+    /// With `-c`, `-g` or a dropped signal, the other descendants wait until the workers have ended.
+    fn reaches_past_workers(&self, workers: &[Leader]) -> bool {
+        let follows_rules = self.target == Target::Programs && self.signal.is_some();
+        follows_rules || workers.iter().all(|worker| !worker.is_running)
     }
 
-    fn tell_worker(&mut self, worker: &Leader, with_group: bool, actions: &mut Vec<Action>) {
+    /// What the workers leave behind has no use for a rewritten signal.
+    fn signal_for_leftovers(&self) -> Signal {
+        match self.signal {
+            Some(signal) if signal.asks_to_stop() => signal,
+            _ => Signal::TERM,
+        }
+    }
+
+    fn signal_worker(&mut self, worker: &Leader, with_group: bool, actions: &mut Vec<Action>) {
+        let Some(signal) = self.signal else { return };
         let pid = worker.pid;
-        let is_untold = !self.told_workers.contains(&pid) && !self.exempt.contains(&pid);
-        let Some(signal) = self.signal.filter(|_| is_untold) else { return };
-        self.told_workers.push(pid);
-        self.told_groups.extend(with_group.then_some(pid));
-        let recipient =
-            if with_group { Recipient::WorkerAndGroup(pid) } else { Recipient::Process(pid) };
+        if self.signalled_workers.contains(&pid) || self.exempt.contains(&pid) {
+            return;
+        }
+        self.signalled_workers.push(pid);
+        let recipient = if with_group {
+            self.signalled_groups.push(pid);
+            Recipient::WorkerAndGroup(pid)
+        } else {
+            Recipient::Process(pid)
+        };
         actions.push(Action::Signal(recipient, signal));
         if worker.is_suspended {
             actions.push(Action::Signal(recipient, Signal::CONT));
         }
     }
 
-    fn tell_leftover_group(&mut self, group: Pid, actions: &mut Vec<Action>) {
-        if !self.told_groups.contains(&group) {
-            self.told_groups.push(group);
+    fn signal_leftover_group(&mut self, group: Pid, actions: &mut Vec<Action>) {
+        if !self.signalled_groups.contains(&group) {
+            self.signalled_groups.push(group);
             actions.push(Action::Signal(Recipient::Group(group), self.signal_for_leftovers()));
         }
-    }
-
-    /// Brings the records up to date with `table`.
-    fn remember(&mut self, now: Instant, table: &ProcessTable, workers: &[Pid]) {
-        for process in table.with_ended() {
-            if let State::Ended(exit) = process.state {
-                self.note_exit(process.pid, exit);
-            }
-        }
-        self.records.retain(|id, _| table.find(*id).is_some());
-        let is_new = std::mem::replace(&mut self.has_looked, true);
-        if !is_new {
-            self.origins = workers.to_vec();
-        }
-        for process in table.alive() {
-            let parent = table.parent(process).and_then(|parent| {
-                let record = self.records.get(&parent.id())?;
-                let guardian = record.guardian.filter(|id| table.find(*id).is_some());
-                Some((record.origin, guardian.or(record.is_in_charge().then(|| parent.id()))))
-            });
-            let is_worker = workers.contains(&process.pid);
-            let record = self.records.entry(process.id()).or_insert_with(|| Record {
-                origin: match parent {
-                    Some((origin, _)) => origin,
-                    None => (is_worker || is_new).then_some(process.group),
-                },
-                is_new,
-                guardian: None,
-                orphaned: None,
-                treatment: Treatment::Untouched,
-            });
-            match parent {
-                Some((_, guardian)) => record.guardian = guardian,
-                None if is_worker => {}
-                None => _ = record.orphaned.get_or_insert(now),
-            }
-            if record.is_new && record.guardian.is_some() && parent.is_some() {
-                self.clean_up_seen = Some(now);
-            }
-        }
-    }
-
-    /// The processes that hold the stop up: those with nothing but threads or helpers below them.
-    pub fn awaited<'a>(&self, table: &'a ProcessTable) -> Vec<&'a Process> {
-        let is_active = |process: &&Process| {
-            self.records.get(&process.id()).is_some_and(|record| {
-                record.is_new || matches!(record.treatment, Treatment::Told(_) | Treatment::Spared)
-            })
-        };
-        let active: Vec<_> = table.alive().filter(is_active).collect();
-        if active.is_empty() { table.roots() } else { active }
-    }
-}
-
-impl Record {
-    fn is_in_charge(&self) -> bool {
-        matches!(&self.treatment, Treatment::Told(told) if told.is_in_charge)
     }
 }

@@ -4,6 +4,7 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use log::warn;
 use nix::libc::O_NONBLOCK;
@@ -13,7 +14,9 @@ use crate::detect;
 use crate::host::Host;
 use crate::report::{Report, error_file, failure_file, json};
 use crate::runtime::output::{self, Stream, Writer};
-use crate::sys::{descriptors, files};
+use crate::sys::{descriptors, files, threads};
+
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct ReportFile {
     path: PathBuf,
@@ -34,8 +37,10 @@ impl ReportFile {
     }
 
     pub fn write(self, report: &Report) {
-        if let Err(error) = self.try_write(json::render(report).as_bytes()) {
-            warn!("cannot write the report to {}: {}", self.path.display(), describe(&error));
+        let text = json::render(report);
+        let path = self.path.clone();
+        if let Err(error) = without_hanging(move || self.try_write(text.as_bytes())) {
+            warn!("cannot write the report to {}: {}", path.display(), describe(&error));
         }
     }
 
@@ -44,10 +49,9 @@ impl ReportFile {
         let identity = self.path.metadata().ok().map(|found| (found.dev(), found.ino()));
         let is_own = |stream: &Stream| identity.is_some() && stream.identity() == identity;
         if let Some(stream) = Stream::BOTH.into_iter().rfind(is_own) {
-            let mut outlet = output::outlet(stream);
-            outlet.push(Writer::Trainit, text);
-            outlet.flush();
-            return outlet.fault.map_or(Ok(()), |errno| Err(errno.into()));
+            output::outlet(stream).push(Writer::Trainit, text);
+            output::drain();
+            return output::outlet(stream).fault.map_or(Ok(()), |errno| Err(errno.into()));
         }
         match self.inherited.as_ref() {
             Some(mut file) => file.write_all(text),
@@ -61,6 +65,12 @@ impl ReportFile {
     }
 }
 
+/// A dead mount must not keep the job's machines from being freed.
+fn without_hanging(write: impl FnOnce() -> io::Result<()> + Send + 'static) -> io::Result<()> {
+    let timed_out = || Err(io::Error::other("its disk does not answer"));
+    threads::within(WRITE_TIMEOUT, write).unwrap_or_else(timed_out)
+}
+
 /// `error_file` is trainit's own `TORCHELASTIC_ERROR_FILE`.
 pub fn failure(report: &Report, host: &Host, error_file: Option<&Path>) {
     if report.kind() == "succeeded" {
@@ -70,9 +80,12 @@ pub fn failure(report: &Report, host: &Host, error_file: Option<&Path>) {
     for file in detect::failure_files(host) {
         failure_file::write(&file, report);
     }
-    if let Some((path, text)) = error_file.zip(error_file::render(report))
-        && let Err(error) = files::replace(path, text.as_bytes(), 0o666)
-    {
-        warn!("cannot write {} ({}): {}", path.display(), error_file::VARIABLE, describe(&error));
+    if let Some((path, text)) = error_file.zip(error_file::render(report)) {
+        let target = path.to_owned();
+        if let Err(error) = without_hanging(move || files::replace(&target, text.as_bytes(), 0o666))
+        {
+            let (path, why) = (path.display(), describe(&error));
+            warn!("cannot write {path} ({}): {why}", error_file::VARIABLE);
+        }
     }
 }

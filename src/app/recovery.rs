@@ -9,10 +9,12 @@ use super::status;
 use crate::base::error::{Error, Result, describe};
 use crate::cli::Config;
 use crate::job::{Known, Role};
+use crate::link::TOKEN_VARIABLE;
 use crate::plan::{Plan, PlanInputs, env_file};
 use crate::report::error_file;
 use crate::report::status::Status;
-use crate::runtime::{Launch, Watching};
+use crate::runtime::{KeptFile, Launch, Watching};
+use crate::sys;
 use crate::sys::files::{self, Temporary};
 
 pub struct Files {
@@ -28,6 +30,8 @@ pub fn prepare_files(
     config: &Config,
 ) -> Result<Files> {
     let host = &inputs.host;
+    // Workers don't inherit it, but could read it in `/proc/$PPID/environ`.
+    sys::runtime::erase_variable(TOKEN_VARIABLE);
     let recovers = config.watch.is_some();
     let absolute = |name| host.raw(name).and_then(|path| std::path::absolute(path).ok());
     let own_error_file = absolute(error_file::VARIABLE);
@@ -59,6 +63,7 @@ pub fn prepare_files(
         progress: output.progress.clone(),
         log_dir: output.log_dir.clone(),
         shown_ranks: output.shown_ranks.clone().or(output.shown_local_ranks.as_ref().map(ranks_of)),
+        prefixes: Vec::new(),
         log_name,
         first_number: first_number.filter(|_| recovers).unwrap_or(0),
     });
@@ -78,6 +83,9 @@ pub fn prepare_files(
     launch.hook = config.hook.as_ref().map(|hook| hook.command.clone()).unwrap_or_default();
     launch.recorder_pipes = absolute("TORCH_NCCL_DEBUG_INFO_PIPE_FILE");
 
+    let env_file = plan.shared.get(env_file::VARIABLE).map(Path::new);
+    launch.kept_files.extend(env_file.and_then(|path| KeptFile::of(path).ok()));
+
     let write = |path: &Path| {
         files::replace(path, Status::starting(&launch.node.host).to_json().as_bytes(), 0o666)
     };
@@ -91,7 +99,6 @@ pub fn prepare_files(
         launch.status_file = Some(path.clone());
         return Ok(files);
     }
-    let env_file = plan.shared.get(env_file::VARIABLE).map(Path::new);
     let (path, is_temporary) = status::default_path(env_file, inputs);
     match write(&path) {
         Ok(()) => {

@@ -35,6 +35,8 @@ pub struct Status {
     waiting_for: Option<String>,
     /// `None` without the link.
     link_is_up: Option<bool>,
+    /// The reader or disk that the workers' output waits for.
+    pub held_up_by: Option<String>,
     pub exit_code: Option<u8>,
     cause: Option<String>,
 }
@@ -140,6 +142,16 @@ impl Status {
         Self { exit_code: Some(report.outcome.status), cause, link_is_up: None, ..self }
     }
 
+    /// Without all that changes while a job simply runs.
+    pub fn outline(&self) -> Self {
+        let mut outline = self.clone();
+        let remote = outline.nodes.iter_mut().flat_map(|node| &mut node.workers);
+        for worker in outline.workers.iter_mut().chain(remote) {
+            worker.view.last_progress = None;
+        }
+        outline
+    }
+
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).unwrap_or_default() + "\n"
     }
@@ -161,6 +173,7 @@ impl Status {
         lines.extend(self.exit_code.map(|code| format!("exit status {code}")));
         lines.extend(self.cause.clone());
         lines.extend(self.waiting_for.as_ref().map(|names| format!("waiting for {names}")));
+        lines.extend(self.held_up_by.as_ref().map(|name| format!("held up by {name}")));
         if self.link_is_up == Some(false) && self.waiting_for.is_none() {
             lines.push(
                 "the link to node 0 is down, so the other nodes may have moved on".to_owned(),

@@ -3,12 +3,14 @@
 use std::ffi::OsStr;
 use std::fs::{File, OpenOptions};
 use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::errno::Errno;
 
 use crate::base::error::{CANNOT_RUN, Error, NOT_FOUND, OWN_FAILURE};
 use crate::base::text;
+use crate::sys::threads::each_within;
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
 const ELF: &[u8] = b"\x7fELF";
@@ -21,6 +23,8 @@ const MACHINES: [(u16, &str); 7] = [
     (183, "aarch64"),
     (243, "riscv64"),
 ];
+/// The workers may have failed because the mount with their program has died.
+const READ_TIMEOUT: Duration = Duration::from_secs(1);
 const CRLF_CURE: &str = "convert it to Unix line endings (dos2unix)";
 const PYTHON_CURE: &str = "write python before it, or run trainit-torchrun, which takes a script";
 
@@ -197,7 +201,14 @@ pub fn interpreter_words(file: &Path) -> Vec<String> {
 }
 
 /// `#!/usr/bin/env python\r` starts, and only then fails.
-pub fn after_failure(file: &Path) -> Option<String> {
+fn after_failure(file: &Path) -> Option<String> {
     let is_crlf = shebang(&head(file))?.ends_with('\r');
     is_crlf.then(|| format!("{} has Windows (CRLF) line endings; {CRLF_CURE}", file.display()))
+}
+
+/// For each worker's program, what is wrong with its file, if anything is.
+pub fn after_failures<'a>(files: impl Iterator<Item = Option<&'a Path>>) -> Vec<Option<String>> {
+    let files = files.map(|file| file.map(Path::to_owned)).collect();
+    let faults = each_within(READ_TIMEOUT, files, |file: Option<PathBuf>| after_failure(&file?));
+    faults.into_iter().map(Option::flatten).collect()
 }

@@ -12,8 +12,7 @@ use std::time::Duration;
 use log::warn;
 
 use crate::base::error::describe;
-use crate::sys::files;
-use crate::sys::threads::STACK_BYTES;
+use crate::sys::{files, threads};
 
 /// So that even empty tasks show in the backlog.
 const TASK_BYTES: usize = 64;
@@ -35,10 +34,10 @@ pub struct Disk {
 impl Disk {
     /// `purpose` names the files in the one warning that a failure gives.
     pub fn start(purpose: &'static str) -> Self {
-        let ((tasks, receiver), backlog) = (channel(), Arc::new(AtomicUsize::new(0)));
+        let (tasks, receiver) = channel();
+        let backlog = Arc::new(AtomicUsize::new(0));
         let shared = Arc::clone(&backlog);
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
-        if let Err(error) = thread.spawn(move || work(purpose, &receiver, &shared)) {
+        if let Err(error) = threads::start(Box::new(move || work(purpose, &receiver, &shared))) {
             warn!("cannot start writing {purpose}: {}", describe(&error));
         }
         Self { tasks, backlog }

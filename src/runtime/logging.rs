@@ -29,12 +29,17 @@ pub fn start(env: &Environment, level: Option<LevelFilter>, path: Option<&Path>)
             &text::printable(&filter.text).to_ascii_lowercase().replace("warning", "warn"),
         );
     }
-    let (copy, failure) =
-        match path.map(|path| File::options().append(true).create(true).open(path)) {
-            Some(Err(error)) => (None, Some(error)),
-            opened => (opened.and_then(Result::ok), None),
-        };
-    builder.target(env_logger::Target::Pipe(Box::new(Sink { copy })));
+    let mut sink = Sink { streams: &[Stream::Err] };
+    let mut failure = None;
+    match path.map(|path| File::options().append(true).create(true).open(path)) {
+        Some(Ok(file)) => {
+            output::set_log_file(file);
+            sink.streams = &[Stream::Log, Stream::Err];
+        }
+        Some(Err(error)) => failure = Some(error),
+        None => {}
+    }
+    builder.target(env_logger::Target::Pipe(Box::new(sink)));
     builder.format(|line, record| {
         let kind = match record.level() {
             _ if record.target() == PLAIN => "",
@@ -60,19 +65,18 @@ pub fn write(level: supervisor::Level, line: &str) {
 }
 
 struct Sink {
-    copy: Option<File>,
+    streams: &'static [Stream],
 }
 
 impl Write for Sink {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        if let Some(file) = &mut self.copy {
-            let _ = file.write_all(line);
+        for stream in self.streams {
+            let mut outlet = output::outlet(*stream);
+            if !outlet.is_abandoned() {
+                outlet.push(Writer::Trainit, line);
+            }
+            outlet.flush();
         }
-        let mut outlet = output::outlet(Stream::Err);
-        if !outlet.is_abandoned() {
-            outlet.push(Writer::Trainit, line);
-        }
-        outlet.flush();
         Ok(line.len())
     }
 

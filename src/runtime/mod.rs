@@ -26,6 +26,7 @@ use std::path::PathBuf;
 
 pub use driver::run;
 pub use output::Watching;
+pub use scratch::KeptFile;
 pub use signal_source::SignalSource;
 pub use sockets::{Endpoint, LinkDriver, Listener};
 pub use terminal::die_of_interrupt;
@@ -51,6 +52,8 @@ pub struct Launch {
     pub watching: Option<Watching>,
     /// Where each worker's heartbeat and error files may go, in order. Empty if they get none.
     pub scratch_places: Vec<PathBuf>,
+    /// Files that are written again if they are gone when an attempt starts.
+    pub kept_files: Vec<KeptFile>,
     pub records_errors: bool,
     pub hook: Vec<OsString>,
     /// How the names of the flight recorder's pipes begin.

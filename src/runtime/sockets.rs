@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Instant;
 
@@ -17,6 +17,7 @@ use crate::job::address;
 use crate::link::{self, Config, Connection, Effect, Event, Link, Part, wire};
 use crate::report::Report;
 use crate::supervisor::{Order, Outcome};
+use crate::sys::sockets::listen_everywhere;
 use crate::sys::wait;
 
 const LISTENER: u64 = u64::MAX;
@@ -41,12 +42,7 @@ impl Listener {
     pub fn bind(Endpoint { host, port }: &Endpoint) -> io::Result<Self> {
         let listener = match address::ip(host).filter(IpAddr::is_loopback) {
             Some(ip) => TcpListener::bind((ip, *port)),
-            None => TcpListener::bind((Ipv6Addr::UNSPECIFIED, *port)).or_else(|error| match error
-                .kind()
-            {
-                ErrorKind::AddrInUse => Err(error),
-                _ => TcpListener::bind((Ipv4Addr::UNSPECIFIED, *port)),
-            }),
+            None => listen_everywhere(*port),
         }?;
         // Thousands of nodes start at once.
         socket::listen(&listener, Backlog::MAXALLOWABLE)?;

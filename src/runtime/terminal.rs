@@ -36,6 +36,10 @@ impl Terminal {
         Self { fd: Some(fd), borrower: Some(borrower), is_lent: true }
     }
 
+    pub fn is_lent(&self) -> bool {
+        self.is_lent
+    }
+
     pub fn is_with(&self, worker: Pid) -> bool {
         self.is_lent && self.borrower == Some(worker)
     }

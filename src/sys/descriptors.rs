@@ -102,3 +102,25 @@ pub fn kill_group_on_hangup(pipe_end: BorrowedFd, leader: Pid) -> nix::Result<()
         Errno::result(unsafe { libc::fcntl(pipe_end.as_raw_fd(), command, value) }).map(drop)
     })
 }
+
+/// The kernel's `winsize`.
+#[repr(C)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct WindowSize {
+    pub rows: u16,
+    pub columns: u16,
+    pub pixels: [u16; 2],
+}
+
+pub fn window_size(terminal: BorrowedFd) -> nix::Result<WindowSize> {
+    let mut size = WindowSize::default();
+    // SAFETY: the kernel writes a `winsize`, whose layout `size` has.
+    Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCGWINSZ, &raw mut size) })?;
+    Ok(size)
+}
+
+pub fn set_window_size(terminal: BorrowedFd, size: WindowSize) -> nix::Result<()> {
+    // SAFETY: the kernel only reads a `winsize`, whose layout `size` has.
+    Errno::result(unsafe { libc::ioctl(terminal.as_raw_fd(), libc::TIOCSWINSZ, &raw const size) })
+        .map(drop)
+}

@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::string::FromUtf8Error;
 use std::time::SystemTime;
 
 use nix::unistd::{AccessFlags, access};
@@ -83,7 +84,9 @@ fn open_emptied(path: &Path) -> io::Result<File> {
 pub fn read_generated(path: impl AsRef<Path>) -> Option<String> {
     let mut bytes = Vec::with_capacity(4096);
     File::open(path).ok()?.take(u64::MAX).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).into_owned())
+    // The check for UTF-8 is much quicker than the repair.
+    let repaired = |error: FromUtf8Error| String::from_utf8_lossy(error.as_bytes()).into_owned();
+    Some(String::from_utf8(bytes).unwrap_or_else(repaired))
 }
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";

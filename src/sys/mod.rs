@@ -7,6 +7,7 @@ pub mod files;
 pub mod process;
 pub mod runtime;
 pub mod signals;
+pub mod sockets;
 pub mod spawn;
 pub mod threads;
 pub mod wait;

@@ -58,3 +58,16 @@ pub fn random_bytes() -> nix::Result<[u8; 32]> {
     })?;
     Ok(bytes)
 }
+
+/// Blanks a variable where the kernel put it, which is what `/proc/PID/environ` shows.
+pub fn erase_variable(name: &str) {
+    let Ok(name) = std::ffi::CString::new(name) else { return };
+    // SAFETY: `getenv` points into the process's own stack, at a C string that is writable and
+    // that nothing borrows: trainit copies its variables at the start, and never sets one.
+    unsafe {
+        let value = libc::getenv(name.as_ptr());
+        if !value.is_null() {
+            value.write_bytes(0, libc::strlen(value));
+        }
+    }
+}

@@ -220,3 +220,64 @@ fn ctrl_c_ends_a_loop() {
     terminal.press("\x03");
     assert!(!terminal.expect("prompt>").contains("after-1"));
 }
+
+#[test]
+fn workers_write_to_a_terminal_under_every_option() {
+    let worker = "sh -c '[ -t 1 ] && [ -t 2 ] && echo is-a-terminal; echo end'";
+    for options in ["--max-restarts 1", "--label", "--nproc 2 --log-dir logs", "--hang-timeout 1m"]
+    {
+        let mut terminal = Terminal::run(Place::Subreaper, &format!("trainit {options} {worker}"));
+        assert!(terminal.expect("end").contains("is-a-terminal"), "{options}");
+    }
+}
+
+#[test]
+fn a_stream_that_is_redirected_is_no_terminal() {
+    let mut terminal = Terminal::shell();
+    terminal.press("$TRAINIT --label sh -c '[ ! -t 1 ] && [ -t 2 ]' >file; echo status-$?\n");
+    terminal.expect("status-0");
+}
+
+#[test]
+fn bytes_pass_the_workers_terminal_unchanged() {
+    let line = r#"trainit --log-dir logs sh -c 'printf "a\tb\r\033[1m\377\n"; seq 20000'"#;
+    let mut terminal = Terminal::run(Place::Subreaper, line);
+    // The one carriage return before each newline is the real terminal's.
+    assert_eq!(terminal.expect("1\r\n2\r\n"), "a\tb\r\x1b[1m\u{fffd}\r\n");
+    terminal.expect("\n20000\r\n");
+    let job = terminal.live.job.clone();
+    terminal.live.finish().succeeded();
+    let numbers: String = (1..=20000).map(|number| format!("{number}\n")).collect();
+    let log = std::fs::read(job.path("logs/attempt-0/rank-0.log")).unwrap();
+    assert!(log == [b"a\tb\r\x1b[1m\xff\n", numbers.as_bytes()].concat());
+}
+
+#[test]
+fn the_workers_terminal_follows_the_windows_size() {
+    let script = "trap 'stty size <&2' WINCH; stty size <&2; while :; do sleep 0.02; done";
+    // With `-i` the shell has the real terminal, and so trainit gets no signal. A label takes room.
+    for (options, shell, margin) in
+        [("--max-restarts 1", "sh", 0), ("--max-restarts 1", "sh -i +m", 0), ("--label", "sh", 4)]
+    {
+        let mut terminal = Terminal::shell();
+        std::fs::write(terminal.live.job.path("script"), script).unwrap();
+        terminal.press(&format!("stty rows 30 cols 90; $TRAINIT {options} {shell} script\n"));
+        terminal.expect(&format!("30 {}", 90 - margin));
+        let mut resize = std::process::Command::new("stty");
+        resize.args(["cols", "120"]).stdin(terminal.master.try_clone().unwrap());
+        assert!(resize.status().unwrap().success());
+        terminal.expect(&format!("30 {}", 120 - margin));
+    }
+}
+
+#[test]
+fn colours_hide_neither_an_error_nor_progress() {
+    let colourful = r"printf '\033[1;35mValueError\033[0m: \033[35mbad\033[0m\n' >&2; exit 1";
+    let job = job().file("script", colourful);
+    job.run("--log-dir logs --report report sh script").failed(1, &[]);
+    assert_eq!(job.json("report")["worker"]["stderr_tail"][0], "ValueError: bad");
+
+    let steps = r"for n in $(seq 12); do printf '\033[31mstep\033[0m %s\n' $n; sleep 0.1; done";
+    let finished = job.file("script", steps).run("--hang-timeout 1s --progress 'step *' sh script");
+    finished.succeeded();
+}

@@ -77,7 +77,9 @@ impl Driver<'_> {
             variables.extend(crate::plan::restart_variables(attempt, max_restarts));
         }
         if let Some(scratch) = &mut self.scratch {
-            scratch.reset(worker);
+            if worker == 0 {
+                scratch.reset();
+            }
             variables.push(("TRAINIT_JOB_HEARTBEAT_FILE", scratch.heartbeat_file(worker).into()));
             variables.extend(
                 self.records_errors
@@ -154,10 +156,12 @@ impl Driver<'_> {
         if !has_failed {
             return Some(Event::Collected(Evidence::default()));
         }
+        let files = (0..self.supervisor.workers().count()).map(|worker| self.spawner.file(worker));
+        let mut file_faults = diagnose::after_failures(files).into_iter();
         let remains = |(worker, _)| WorkerOutput {
             stderr: tails.next().unwrap_or_default(),
             exception: self.scratch.as_ref().and_then(|scratch| scratch.exception(worker)),
-            file_fault: self.spawner.file(worker).and_then(diagnose::after_failure),
+            file_fault: file_faults.next().flatten(),
         };
         Some(Event::Collected(Evidence {
             workers: self.supervisor.workers().enumerate().map(remains).collect(),

@@ -1,11 +1,11 @@
 //! The one `ppoll`, and turning what woke it into events.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::{Driver, Pending};
 use crate::base::process::Pid;
 use crate::base::signal::Signal;
-use crate::runtime::output::{self, Stream};
+use crate::runtime::output::{self, Output, Stream};
 use crate::runtime::signal_source::{Ending, Received};
 use crate::supervisor::Event;
 use crate::sys::process::{Change, next_change};
@@ -13,6 +13,8 @@ use crate::sys::wait;
 
 /// One round reaps no more, so that a flood of orphans can't delay a signal.
 const REAP_BATCH: usize = 256;
+/// While a worker has the terminal, trainit gets no SIGWINCH, and has to look at the size.
+const WINDOW_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
@@ -29,11 +31,15 @@ impl Driver<'_> {
     pub(super) fn wait(&mut self) {
         let ready = self.sleep();
         let mut first_changed = None;
+        let is_resized = self.output.as_mut().is_some_and(Output::follow_window_size);
         let others = if ready.contains(&Source::OtherSignals) {
             self.signals.take_rest()
         } else {
             Vec::new()
         };
+        if is_resized && !others.iter().any(|it| it.signal == Signal::WINCH) {
+            self.tell(Event::Signal { signal: Signal::WINCH, is_from_terminal: true });
+        }
         for Received { signal, sender, is_from_terminal } in others {
             match signal {
                 Signal::CHLD => first_changed = first_changed.or(Some(sender)),
@@ -76,7 +82,7 @@ impl Driver<'_> {
         inputs.extend(pipes.map(|(place, fd)| (Source::Worker(place), fd)));
         let inputs = inputs.into_iter().map(|(source, fd)| (source, wait::readable(fd)));
         let readers =
-            output::waiting().map(|stream| (Source::Reader(stream), wait::writable(stream.fd())));
+            Stream::ALL.into_iter().filter_map(|it| Some((Source::Reader(it), it.readiness()?)));
         let (sources, mut watched): (Vec<_>, Vec<_>) = inputs.chain(readers).unzip();
         wait::until(self.deadline(now), &mut watched);
         let ready = sources.into_iter().zip(&watched).filter(|(_, fd)| fd.any() != Some(false));
@@ -85,7 +91,10 @@ impl Driver<'_> {
 
     /// An idle trainit has none, and never wakes.
     fn deadline(&self, now: Instant) -> Option<Instant> {
+        let checks_window =
+            self.terminal.is_lent() && self.output.as_ref().is_some_and(Output::has_terminals);
         let deadlines = [
+            checks_window.then_some(now + WINDOW_CHECK_INTERVAL),
             self.must_reap.then_some(now),
             self.supervisor.poll_timeout(),
             self.link.as_ref().and_then(|driver| driver.link.poll_timeout()),
@@ -110,7 +119,14 @@ impl Driver<'_> {
         }
         let Some(output) = &mut self.output else { return };
         let now = Instant::now();
-        let (progress, is_blocked) = (output.relay(now, &pipes), output.is_blocked(now));
+        let held_up_by = output.held_up_by();
+        let progress = output.relay(now, &pipes);
+        let is_blocked = output.is_blocked(now);
+        if let Some(status) = &mut self.status
+            && output.held_up_by() != held_up_by
+        {
+            status.note_change(now, true);
+        }
         for worker in progress {
             self.tell(Event::Progress(worker));
         }

@@ -12,7 +12,7 @@ use log::{debug, warn};
 
 use super::adopted::AdoptedPipes;
 use super::memory::Cgroup;
-use super::output::Output;
+use super::output::{self, Output};
 use super::scratch::Scratch;
 use super::spawner::{KillOnParentExit, Spawner};
 use super::status_file::StatusFile;
@@ -73,6 +73,7 @@ pub fn run(launch: Launch, signals: &mut SignalSource) -> Report {
         Ok(driver) => driver,
         Err(error) => return error.into(),
     };
+    output::stop_waiting();
     driver.tell(Event::Timeout);
     // This overlaps with the workers' own start-up.
     driver.signals.listen();
@@ -101,7 +102,7 @@ impl<'a> Driver<'a> {
             daemons: daemons.iter().map(|daemon| (daemon.id(), daemon.group)).collect(),
             epoch: (now, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
         };
-        let scratch = Scratch::create(&launch.scratch_places, count);
+        let scratch = Scratch::create(&launch.scratch_places, count, launch.kept_files);
         if scratch.is_none() && !launch.scratch_places.is_empty() {
             warn!(
                 "the workers get no heartbeat or error file, since no directory is writable; set TMPDIR"
@@ -173,7 +174,11 @@ impl<'a> Driver<'a> {
         }
         if let Some(file) = &mut self.status {
             let link = self.link.as_ref().map(|driver| &driver.link);
-            file.write_if_due(Instant::now(), || Status::of(&self.supervisor, &self.node, link));
+            file.write_if_due(Instant::now(), || {
+                let mut status = Status::of(&self.supervisor, &self.node, link);
+                status.held_up_by = self.output.as_ref().and_then(Output::held_up_by);
+                status
+            });
         }
     }
 

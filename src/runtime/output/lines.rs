@@ -1,27 +1,40 @@
-//! One stream of one worker, cut into lines for the console and for `--progress`.
+//! One stream of one worker, cut into lines for the console.
 
+use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use memchr::{memchr2_iter, memrchr2};
-use wildmatch::WildMatch;
 
 use super::outlet::{Stream, Writer, outlet};
 
 /// A longer line is passed on in pieces.
 const LINE_BYTES: usize = 1 << 20;
-/// `--progress` looks at no more of a line.
-const MATCHED_BYTES: usize = 4096;
+/// A worker that has written this much of a line at once is still writing it.
+const BURST_BYTES: usize = 1024;
 
 /// Each piece with the newline or carriage return that ends it, and then the rest.
-fn pieces(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub fn pieces(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut start = 0;
     let ends = memchr2_iter(b'\n', b'\r', bytes).map(|end| end + 1).chain([bytes.len()]);
     ends.map(move |end| &bytes[std::mem::replace(&mut start, end)..end])
         .filter(|piece| !piece.is_empty())
 }
 
-fn is_ended(piece: &[u8]) -> bool {
+pub fn is_ended(piece: &[u8]) -> bool {
     matches!(piece.last(), Some(b'\n' | b'\r'))
+}
+
+/// Without the sequences by which a terminal sets colours and moves its cursor.
+pub fn without_colours(text: &str) -> Cow<'_, str> {
+    const START: &str = "\u{1b}[";
+    let Some((before, rest)) = text.split_once(START) else { return Cow::Borrowed(text) };
+    let mut plain = before.to_owned();
+    for part in rest.split(START) {
+        let after_parameters = part.trim_start_matches(|c| (' '..='?').contains(&c));
+        let after_command = after_parameters.strip_prefix(|c| ('@'..='~').contains(&c));
+        plain += after_command.unwrap_or(after_parameters);
+    }
+    Cow::Owned(plain)
 }
 
 pub struct Console {
@@ -62,8 +75,17 @@ impl Console {
         self.unfinished.extend_from_slice(fresh);
         if self.is_redrawing || self.line_timeout.is_zero() || self.unfinished.len() >= LINE_BYTES {
             self.pass_on();
+        } else if fresh.len() >= BURST_BYTES {
+            self.deadline = Some(now + self.line_timeout);
         } else if !self.unfinished.is_empty() {
             self.deadline.get_or_insert(now + self.line_timeout);
+        }
+    }
+
+    /// While its worker is held up behind a slow reader, a line can't be expected to end.
+    pub fn postpone(&mut self, now: Instant) {
+        if self.deadline.is_some() {
+            self.deadline = Some(now + self.line_timeout);
         }
     }
 
@@ -99,28 +121,5 @@ impl Console {
         if outlet.continues_line_of(self.writer) && !self.prefix.is_empty() {
             outlet.push(self.writer, b"\n");
         }
-    }
-}
-
-/// The start of the line that a worker is writing.
-#[derive(Default)]
-pub struct LineMatcher(Vec<u8>);
-
-impl LineMatcher {
-    /// Whether `fresh` adds to a line that matches. A progress bar's line has no end yet.
-    pub fn matches(&mut self, fresh: &[u8], globs: &[WildMatch]) -> bool {
-        let mut is_match = false;
-        for piece in pieces(fresh) {
-            let text = &piece[..piece.len() - usize::from(is_ended(piece))];
-            self.0.extend_from_slice(&text[..text.len().min(MATCHED_BYTES - self.0.len())]);
-            if !is_match && !text.is_empty() {
-                let line = String::from_utf8_lossy(&self.0);
-                is_match = globs.iter().any(|glob| glob.matches(&line));
-            }
-            if is_ended(piece) {
-                self.0.clear();
-            }
-        }
-        is_match
     }
 }

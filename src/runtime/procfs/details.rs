@@ -15,10 +15,17 @@ use crate::process_tree::{programs, script};
 const SCRIPT_DESCRIPTORS: [i32; 2] = [255, 10];
 const SCRIPT_BYTES: u64 = 256 << 10;
 
+#[derive(Clone)]
 pub struct Details {
     pub program: Program,
     pub stdin: Stdin,
     pub outputs: Vec<Channel>,
+}
+
+impl Details {
+    pub fn is_shell(&self) -> bool {
+        self.program.kind == Kind::Shell
+    }
 }
 
 pub fn of(pid: Pid, knows_launchers: bool) -> Details {

@@ -1,6 +1,7 @@
 //! What `/proc` tells of trainit's descendants.
 
 mod details;
+mod reader;
 mod table;
 
 use std::fs;
@@ -8,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use nix::unistd::{Gid, Pid, Uid, geteuid, getpid, setfsgid, setfsuid};
-pub use table::{Reader, descendants, workers};
+pub use reader::Reader;
+pub use table::{descendants, workers};
 
 use crate::sys::files::read_generated;
 

@@ -1,6 +1,6 @@
 //! Reading the process table. The files read here never wait for the process that they describe.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -8,51 +8,23 @@ use std::time::Duration;
 use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{Pid, getpid};
 
-use super::details::{self, Details};
-use super::{field, numbered_entries, read};
+use super::{details, field, numbered_entries, read};
 use crate::base::process::Exit;
 use crate::base::signal::SignalSet;
 use crate::process_tree::programs;
-use crate::process_tree::table::{Kind, Process, ProcessId, ProcessTable, Program, State, Stdin};
-use crate::sys::threads::each_within;
+use crate::process_tree::table::{Kind, Process, ProcessTable, Program, State, Stdin};
 
 /// `/proc` counts time in hundredths of a second on every architecture that trainit runs on.
 const TICK: Duration = Duration::from_millis(10);
-/// A process whose details take longer is stuck in the kernel, or its script on a dead mount.
-const DETAILS_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub struct Reader {
-    knows_launchers: bool,
-    /// Each has cost a thread and a wait, so none is asked twice.
-    stuck: HashSet<ProcessId>,
-}
-
-impl Reader {
-    pub fn new(knows_launchers: bool) -> Self {
-        Self { knows_launchers, stuck: HashSet::new() }
-    }
-
-    pub fn table(&mut self) -> ProcessTable {
-        let mut processes = descendants();
-        let mut asked: Vec<_> = processes.iter_mut().filter(|process| process.is_alive()).collect();
-        asked.retain(|process| !self.stuck.contains(&process.id()));
-        let pids = asked.iter().map(|process| process.pid).collect();
-        let knows_launchers = self.knows_launchers;
-        let answers =
-            each_within(DETAILS_TIMEOUT, pids, move |pid| details::of(pid, knows_launchers));
-        for (process, answer) in asked.into_iter().zip(answers) {
-            match answer {
-                Some(Details { mut program, stdin, outputs }) => {
-                    if program.name.is_empty() {
-                        program.name = std::mem::take(&mut process.program.name);
-                    }
-                    (process.program, process.stdin, process.outputs) = (program, stdin, outputs);
-                }
-                None => _ = self.stuck.insert(process.id()),
-            }
-        }
-        processes.into_iter().collect()
-    }
+/// A process as `stat` and `status` show it.
+pub struct Entry {
+    pub process: Process,
+    has_threads: bool,
+    /// Where its code and its arguments lie, which changes when it runs another program.
+    pub image: [i64; 2],
+    /// Its own page faults and those of its ended children, which grow with each command of a shell.
+    pub page_faults: [i64; 2],
 }
 
 /// Only enough to know whether each handles a signal itself.
@@ -67,26 +39,29 @@ pub fn workers(pids: impl Iterator<Item = Pid>) -> ProcessTable {
         };
         process
     };
-    pids.filter_map(|pid| process(pid, Duration::ZERO))
-        .map(|(process, _)| with_kind(process))
-        .collect()
+    pids.filter_map(|pid| entry(pid, Duration::ZERO)).map(|it| with_kind(it.process)).collect()
 }
 
 /// Parents first, and without the details.
 pub fn descendants() -> Vec<Process> {
+    entries().into_iter().map(|entry| entry.process).collect()
+}
+
+pub fn entries() -> Vec<Entry> {
     let uptime = clock_gettime(ClockId::CLOCK_BOOTTIME).map_or(Duration::ZERO, Duration::from);
     let mut lists = ChildLists::default();
-    let (mut found, mut seen) = (Vec::new(), HashSet::new());
+    let mut found = Vec::new();
+    let mut seen = HashSet::new();
     // A process that ends during the walk hands its children to trainit, so look there again.
     for _ in 0..4 {
-        let mut waiting: std::collections::VecDeque<_> = lists.of(getpid(), true).into();
+        let mut waiting: VecDeque<_> = lists.of(getpid(), true).into();
         let count = found.len();
         while let Some(pid) = waiting.pop_front() {
-            if let Some((process, has_threads)) =
-                seen.insert(pid).then(|| process(pid, uptime)).flatten()
+            if seen.insert(pid)
+                && let Some(entry) = entry(pid, uptime)
             {
-                waiting.extend(lists.of(pid, has_threads));
-                found.push(process);
+                waiting.extend(lists.of(pid, entry.has_threads));
+                found.push(entry);
             }
         }
         if found.len() == count {
@@ -94,19 +69,20 @@ pub fn descendants() -> Vec<Process> {
         }
     }
     // One whose parent ended meanwhile belongs to trainit now.
-    let alive: HashSet<_> = found.iter().filter(|it| it.is_alive()).map(|it| it.pid).collect();
-    for process in &mut found {
+    let processes = found.iter().map(|entry| &entry.process);
+    let alive: HashSet<_> = processes.filter(|it| it.is_alive()).map(|it| it.pid).collect();
+    for Entry { process, .. } in &mut found {
         process.parent = process.parent.filter(|parent| alive.contains(parent));
     }
     found
 }
 
-/// Also tells whether it has several threads.
-fn process(pid: Pid, uptime: Duration) -> Option<(Process, bool)> {
+/// The places in `stat` count from the state, which proc(5) calls field 3.
+fn entry(pid: Pid, uptime: Duration) -> Option<Entry> {
     let stat = read(pid, "stat");
     // The name, which ends at the last parenthesis, may hold anything.
     let (name, rest) = stat.split_once('(')?.1.rsplit_once(')')?;
-    let fields: Vec<_> = rest.split_whitespace().collect();
+    let fields: Vec<_> = rest.split_ascii_whitespace().collect();
     let number = |place: usize| fields.get(place)?.parse::<i64>().ok();
     let pid_in = |place| Some(Pid::from_raw(number(place)? as i32));
     let has_threads = number(17)? > 1;
@@ -118,10 +94,13 @@ fn process(pid: Pid, uptime: Duration) -> Option<(Process, bool)> {
         _ => State::Running,
     };
     let status = read(pid, "status");
+    if status.is_empty() {
+        return None;
+    }
+    let masks = status.find("SigBlk:").map_or("", |start| &status[start..]);
     let mask = |name| {
-        SignalSet(
-            field(&status, name).and_then(|bits| u64::from_str_radix(bits, 16).ok()).unwrap_or(0),
-        )
+        let bits = field(masks, name).and_then(|bits| u64::from_str_radix(bits, 16).ok());
+        SignalSet(bits.unwrap_or(0))
     };
     let started = number(19)? as u64;
     let kind = if programs::is_shell_name(name) { Kind::Shell } else { Kind::Other };
@@ -141,7 +120,8 @@ fn process(pid: Pid, uptime: Duration) -> Option<(Process, bool)> {
         stdin: Stdin::Hidden,
         outputs: Vec::new(),
     };
-    (!status.is_empty()).then_some((process, has_threads))
+    let numbers = |places: [usize; 2]| places.map(|place| number(place).unwrap_or(0));
+    Some(Entry { process, has_threads, image: numbers([23, 45]), page_faults: numbers([7, 8]) })
 }
 
 #[derive(Default)]

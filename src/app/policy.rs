@@ -12,8 +12,8 @@ pub fn of(config: &Config, is_linked: bool) -> Policy {
         leftovers: stops.leftovers,
         success_statuses: stops.success_statuses,
         warn_reaped: stops.warn_reaped,
-        // Otherwise the platform would take the job for finished.
-        stop_is_failure: is_linked,
+        // Otherwise the platform would take the job for finished. torchrun, too, fails when stopped.
+        stop_is_failure: is_linked || config.torchrun.is_some(),
         recovery: Recovery {
             max_restarts: restarts.map_or(0, |it| it.first_budget()),
             restart_reset: restarts.and_then(|it| it.reset_after),

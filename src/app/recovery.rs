@@ -53,17 +53,14 @@ pub fn prepare_files(
         }
         _ => ("rank", None),
     };
-    let ranks_of = |places: &Vec<usize>| {
-        let ranks = places.iter().filter_map(|place| plan.workers.get(*place)?.rank);
-        ranks.map(|rank| rank..=rank).collect()
-    };
+    let console = config.torchrun.as_ref().and_then(|torchrun| torchrun.console.as_ref());
     launch.watching = config.output.as_ref().map(|output| Watching {
         label: output.label,
         keeps_order: recovers,
         progress: output.progress.clone(),
         log_dir: output.log_dir.clone(),
-        shown_ranks: output.shown_ranks.clone().or(output.shown_local_ranks.as_ref().map(ranks_of)),
-        prefixes: Vec::new(),
+        shown_ranks: output.shown_ranks.clone(),
+        prefixes: console.map(|console| console.prefixes(&plan.workers)).unwrap_or_default(),
         log_name,
         first_number: first_number.filter(|_| recovers).unwrap_or(0),
     });

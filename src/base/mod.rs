@@ -8,5 +8,6 @@ pub mod node;
 pub mod process;
 pub mod shell;
 pub mod signal;
+pub mod template;
 pub mod text;
 pub mod words;

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use log::LevelFilter;
 
+use super::torchrun::TorchrunConfig;
 use crate::base::signal::Signal;
 use crate::supervisor::{HangPolicy, RestartPolicy, StopPolicy};
 
@@ -39,6 +40,8 @@ pub struct Config {
     pub metrics: Option<MetricsAddress>,
     /// Whether each worker gets a `TORCHELASTIC_ERROR_FILE` of its own.
     pub records_errors: bool,
+    /// Set under torchrun's name.
+    pub torchrun: Option<TorchrunConfig>,
 }
 
 #[derive(Debug, Default, Clone, PartialEq)]
@@ -72,8 +75,6 @@ pub struct OutputConfig {
     pub progress: Vec<String>,
     pub log_dir: Option<PathBuf>,
     pub shown_ranks: Option<Vec<RangeInclusive<usize>>>,
-    /// The local ranks that torchrun's flags show.
-    pub shown_local_ranks: Option<Vec<usize>>,
 }
 
 #[derive(Debug, Clone)]

@@ -8,6 +8,7 @@ use std::time::Duration;
 use log::LevelFilter;
 
 use super::config::{Action, MetricsAddress};
+use super::torchrun::TorchrunConfig;
 use crate::base::signal::Signal;
 use crate::plan::PlanOptions;
 use crate::supervisor::{HangLimit, StopPolicy};
@@ -29,6 +30,7 @@ pub struct Flags {
     pub parent_death: Option<Signal>,
     pub log_level: Option<LevelFilter>,
     pub log_file: Option<PathBuf>,
+    pub torchrun: Option<TorchrunConfig>,
 }
 
 #[derive(Debug, Default)]
@@ -45,8 +47,6 @@ pub struct RecoveryFlags {
     pub hook_timeout: Option<Duration>,
     pub log_dir: Option<PathBuf>,
     pub shown_ranks: Option<Vec<RangeInclusive<usize>>>,
-    /// The local ranks that torchrun's flags show.
-    pub shown_local_ranks: Option<Vec<usize>>,
     pub status_file: Option<PathBuf>,
     pub link: bool,
     pub link_port: Option<u16>,

@@ -46,6 +46,7 @@ pub fn resolve(flags: Flags) -> Result<Resolved> {
         restart_at_memory: flags.saves.restart_at_memory,
         events: events(&flags),
         metrics: flags.events.metrics.clone(),
+        torchrun: flags.torchrun.clone(),
     };
     let warnings = idle_options(&flags, &config);
     let mut plan = flags.plan;
@@ -117,7 +118,7 @@ fn watch(flags: &Flags, wants_link: bool, watches_for_hangs: bool) -> Option<Wat
         || !recovery.hook.is_empty()
         || recovery.log_dir.is_some()
         || recovery.shown_ranks.is_some()
-        || recovery.shown_local_ranks.is_some()
+        || flags.torchrun.as_ref().is_some_and(|torchrun| torchrun.console.is_some())
         || recovery.status_file.is_some()
         || events(flags).is_some();
     is_wanted.then(|| WatchConfig { status_file: recovery.status_file.clone(), observes })
@@ -130,7 +131,6 @@ fn output(flags: &Flags, is_watched: bool) -> Option<OutputConfig> {
         progress: recovery.progress.clone(),
         log_dir: recovery.log_dir.clone(),
         shown_ranks: recovery.shown_ranks.clone(),
-        shown_local_ranks: recovery.shown_local_ranks.clone(),
     })
 }
 

@@ -7,6 +7,7 @@ pub mod hostfile;
 pub mod hostlist;
 mod input;
 mod layout;
+mod placement;
 mod ranks;
 mod role;
 mod summary;
@@ -22,6 +23,7 @@ pub use fact::{Basis, Fact, Known};
 pub use hostfile::HostSlots;
 pub use input::Input;
 pub use layout::{Layout, Order};
+pub use placement::{Placement, Share};
 pub use role::Role;
 pub use summary::{VARIABLE_PREFIX, variable_name};
 
@@ -57,6 +59,8 @@ pub struct Job {
     /// This process's entry in `cluster`.
     pub task: Option<Task>,
     pub layout: Option<Rc<Layout>>,
+    /// The rank of this node's first worker, where the nodes have met and summed their workers.
+    pub first_rank: Option<usize>,
     /// How many ranks each host is meant for.
     pub slots: Option<Rc<[usize]>>,
     /// What started this process as one rank of many.

@@ -225,7 +225,7 @@ impl Job {
         let (Some(count), Some(node)) = (&self.local_size, self.node_rank.get()) else {
             return job;
         };
-        let rank = node * count.value + local_rank;
+        let rank = self.first_rank.unwrap_or(node * count.value) + local_rank;
         let has_chief =
             self.cluster.value().map_or(self.traits.has_chief, |cluster| !cluster.chief.is_empty());
         let task = match rank.checked_sub(has_chief.into()) {

@@ -51,6 +51,9 @@ pub fn apply(
         ));
     }
     plan.job.fan_out(nproc.with(count))?;
+    if let Some(placement) = &options.placement {
+        plan.job.place(placement);
+    }
     if role.is_some() {
         // A parameter server stays one process, but must know of all the workers.
         return Ok(Some(1));

@@ -14,6 +14,7 @@ mod options;
 pub mod placeholders;
 pub mod size;
 mod tf_flags;
+mod torchrun;
 mod worker;
 
 use std::collections::BTreeSet;
@@ -24,6 +25,7 @@ use std::path::Path;
 pub use fan_out::restart_variables;
 pub use inputs::PlanInputs;
 pub use options::{EnvFile, Nproc, PlanOptions};
+pub use torchrun::TorchrunOptions;
 pub use worker::Worker;
 
 use crate::base::env::{Environment, Variables};

@@ -4,9 +4,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::torchrun::TorchrunOptions;
 use crate::detect::DetectOptions;
 use crate::framework::{Exports, FirstTask};
-use crate::job::{Fact, Input};
+use crate::job::{Fact, Input, Placement};
 
 #[derive(Debug, Default)]
 pub struct PlanOptions {
@@ -26,6 +27,10 @@ pub struct PlanOptions {
     pub nproc: Option<Fact<Nproc>>,
     /// The word given to `--bind`.
     pub bind: Option<&'static str>,
+    /// Set under torchrun's name.
+    pub torchrun: Option<TorchrunOptions>,
+    /// Set once the nodes have met and summed their workers.
+    pub placement: Option<Placement>,
     pub pass_env: Vec<String>,
     pub grace: Option<Duration>,
     /// The workers write to pipes of trainit's, so Python would buffer.

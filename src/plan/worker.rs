@@ -30,6 +30,10 @@ impl Plan {
         let exported = framework::export(context)?;
         let mut variables = exported.variables;
         variables.extend(fan_out::corrected_mpi_rank(context));
+        if let Some(torchrun) = &inputs.options.torchrun {
+            let placement = inputs.options.placement.as_ref();
+            variables.extend(torchrun.variables(context.host, placement, self.workers.len())?);
+        }
 
         // A supplied TF_CONFIG that was only renamed is still the platform's.
         let is_renamed =
@@ -82,7 +86,10 @@ impl Plan {
                 options.is_preview && (!options.sources.is_empty() || name == env_file::VARIABLE)
             },
         };
-        let mut argv = placeholders::expand_all(context.command, &values)?;
+        let filled =
+            options.torchrun.as_ref().map(|it| it.command(context.command, self.workers.len()));
+        let mut argv =
+            placeholders::expand_all(filled.as_deref().unwrap_or(context.command), &values)?;
         if options.args.tf_flags {
             argv.extend(tf_flags::render(context, own)?.into_iter().map(OsString::from));
         }

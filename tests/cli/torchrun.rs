@@ -48,9 +48,11 @@ fn each_spelling_of_a_static_job_gives_the_same_ranks() {
         ),
     ];
     for (variables, options) in spellings {
-        let job = installed().vars(variables);
-        let ranks = seen(&job, options, "$RANK/$WORLD_SIZE $MASTER_ADDR:$MASTER_PORT");
-        assert_eq!(ranks, ["2/4 a:7", "3/4 a:7"], "{variables} {options}");
+        let planned = torchrun(&installed().vars(variables), &format!("--print-env {options} x"));
+        let planned = planned.succeeded();
+        for variable in ["GROUP_RANK='1'", "WORLD_SIZE='4'", "MASTER_ADDR='a'", "MASTER_PORT='7'"] {
+            assert!(planned.contains(variable), "{variables} {options}: {planned}");
+        }
     }
 }
 
@@ -63,6 +65,15 @@ fn the_script_runs_as_under_torchrun() {
         ("PET_MODULE=0", "-- train.py", "-u train.py"),
         ("", "--run-path --no-python /train.py", "-u /train.py"),
         ("", "--no_python echo 'device=${local_rank}'", "device=0"),
+        (
+            "",
+            "--no-python echo '$local_rank $local_ranks $$local_rank'",
+            "0 $local_ranks $local_rank",
+        ),
+        ("", "--no-python echo '%$local_rank ${local_rank $rank $'", "%0 ${local_rank $rank $"),
+        ("", "-m train -- --depth=12 -- x", "-u -m train --depth=12 -- x"),
+        ("", "train.py -- -- x", "-u train.py -- x"),
+        ("", "-- train.py -- x", "-u train.py -- x"),
         ("PYTHON_EXEC=basename", "--no-python echo plain", "plain"),
         ("PYTHON_EXEC=/bin/echo", "-m train", "-u -m train"),
     ];
@@ -83,7 +94,16 @@ fn python_is_that_of_the_environment_that_holds_the_program() {
 #[test]
 fn a_lone_node_gets_a_free_port_unless_it_names_one() {
     let facts = "$MASTER_ADDR $MASTER_PORT $TORCHELASTIC_RUN_ID $ROLE_NAME";
-    for options in ["", "--standalone --master-port 29500", "--rdzv-backend c10d --rdzv-id none"] {
+    let lines = [
+        "",
+        "--standalone --master-port 29500",
+        "--rdzv-backend c10d --rdzv-id none",
+        "--master-port 0",
+        "--rdzv-backend etcd-v2 --rdzv-endpoint a:2379",
+        "--standalone --nnodes 1:4",
+        "--nnodes 1:4 --rdzv-backend c10d --rdzv-endpoint localhost:0",
+    ];
+    for options in lines {
         let line = seen(&installed(), options, facts).remove(0);
         assert!(line.starts_with("127.0.0.1 ") && !line.contains("29500"), "{line}");
     }
@@ -105,6 +125,50 @@ fn auto_means_the_gpus_or_else_the_cpus() {
 }
 
 #[test]
+fn other_makers_accelerators_are_counted_by_pytorch_or_else_by_their_files() {
+    let workers = |job: &Job, word| seen(job, &format!("--nproc-per-node {word}"), "x").len();
+    let with_pytorch = || installed().script("bin/python", "#!/bin/sh\necho banner; echo 5\n");
+    assert_eq!(workers(&with_pytorch(), "xpu"), 5);
+    assert_eq!(workers(&with_pytorch().file("/dev/dri/renderD128", ""), "auto"), 5);
+    let cpus = workers(&installed(), "cpu");
+    assert_eq!(workers(&installed().file("/dev/dri/renderD128", ""), "auto"), cpus);
+    for device in ["/dev/davinci0", "/dev/accel/accel0"] {
+        assert_eq!(workers(&with_pytorch().file(device, ""), "auto"), 5);
+        let job = installed().file(device, "").file("/dev/davinci_manager", "");
+        let run = torchrun(&job, "--nproc-per-node auto --no-python echo x");
+        assert_eq!(run.said(&["give a number"]).succeeded(), "x\n");
+    }
+}
+
+#[test]
+fn a_virtual_local_rank_gives_each_worker_one_gpu() {
+    let facts = "$RANK $LOCAL_RANK $CUDA_VISIBLE_DEVICES";
+    let options = "--nproc-per-node 2 --virtual-local-rank";
+    assert_eq!(seen(&installed(), options, facts), ["0 0 0", "1 0 1"]);
+    let masked = |mask| installed().env("CUDA_VISIBLE_DEVICES", mask);
+    assert_eq!(seen(&masked("5, 3"), options, facts), ["0 0 5", "1 0 3"]);
+    torchrun(&masked("5"), &format!("{options} x")).failed(125, &["--nproc-per-node"]);
+}
+
+#[test]
+fn several_srun_tasks_on_a_node_are_pointed_out() {
+    let explained = |per_node| {
+        let job = installed().vars(&srun(per_node, 0));
+        torchrun(&job, "--explain --nnodes 2 --rdzv-backend c10d --rdzv-endpoint n1 x").succeeded()
+    };
+    assert!(explained(2).contains("srun --ntasks-per-node 1"));
+    assert!(!explained(1).contains("--ntasks-per-node"));
+}
+
+#[test]
+fn flags_for_logs_that_trainit_does_not_write_cost_only_a_warning() {
+    for flag in ["--event-log-handler", "--logs-specs", "--duplicate_stdout_filters"] {
+        let run = torchrun(&installed(), &format!("{flag} console --no-python echo trained"));
+        assert_eq!(run.said(&[flag, "has no effect"]).succeeded(), "trained\n");
+    }
+}
+
+#[test]
 fn the_platform_does_not_shape_the_job_but_training_alone_on_it_is_pointed_out() {
     let task = installed().vars(&srun(1, 1));
     let alone = torchrun(&task, "--no-python printenv WORLD_SIZE");
@@ -114,9 +178,9 @@ fn the_platform_does_not_shape_the_job_but_training_alone_on_it_is_pointed_out()
 
 #[test]
 fn beneath_trainit_it_gets_the_job_as_torchrun_does() {
-    let inner = "bin/torchrun --nproc-per-node 2 --no-python printenv RANK";
-    let ranks = installed().run(&format!("--hosts a,b --node-rank 1 {inner}")).succeeded();
-    assert!(["2\n3\n", "3\n2\n"].contains(&ranks.as_str()), "{ranks}");
+    let inner = "bin/torchrun --print-env --nproc-per-node 2 x";
+    let planned = installed().run(&format!("--hosts a,b --node-rank 1 {inner}")).succeeded();
+    assert!(planned.contains("GROUP_RANK='1'") && planned.contains("WORLD_SIZE='4'"), "{planned}");
 }
 
 #[test]
@@ -130,24 +194,35 @@ fn restarts_are_counted_as_torchrun_counts_them() {
 }
 
 #[test]
-fn the_log_flags_choose_local_ranks_and_lose_no_output() {
-    let choices: [(&str, &[&str]); 8] = [
-        ("", &["2", "3"]),
-        ("-r 3", &[]),
-        ("-r 0:3", &["3"]),
-        ("-r 2", &["2", "3"]),
-        ("-r 3 -t 1:3", &["[3] 3"]),
-        ("--tee=3", &["[2] 2", "[3] 3"]),
-        ("--local_ranks_filter 1", &["3"]),
-        ("-t 3 --local-ranks-filter 0", &["[2] 2"]),
+fn the_log_flags_choose_local_ranks_and_streams_and_lose_no_output() {
+    // The options, and the lines on stdout and on stderr.
+    let choices = [
+        ("", "0 1", "e0 e1"),
+        ("-r 3", "", ""),
+        ("-r 0:3", "1", "e1"),
+        ("-r 2", "0 1", ""),
+        ("-r 1", "", "e0 e1"),
+        ("-r 3 -t 1:3", "[default1]:1", "[default1]:e1"),
+        ("-t 1 --role gpu7:", "[gpu7:0]:0 [gpu7:1]:1", "e0 e1"),
+        ("--local_ranks_filter 1", "1", "e1"),
+        ("-t 3 --local-ranks-filter 0", "[default0]:0", "[default0]:e0"),
     ];
-    for (options, shown) in choices {
+    let sorted = |text: &str| {
+        let mut lines: Vec<_> = text.lines().collect();
+        lines.sort();
+        lines.join(" ")
+    };
+    for (options, stdout, stderr) in choices {
         let job = installed();
-        let options = format!("--nnodes 2 --node-rank 1 --nproc 2 --log_dir logs {options}");
-        assert_eq!(seen(&job, &options, "$RANK"), shown, "{options}");
-        let logs = [2, 3].map(|rank| job.read(&format!("logs/attempt-0/rank-{rank}.log")));
-        assert_eq!(logs, ["2\n", "3\n"]);
+        let worker = "--no-python sh -c 'echo $RANK; echo e$RANK >&2'";
+        let run = torchrun(&job, &format!("-q --nproc 2 --log_dir logs {options} {worker}"));
+        assert_eq!([sorted(&run.stdout), sorted(&run.stderr)], [stdout, stderr], "{options}");
+        let logs = [0, 1].map(|rank| sorted(&job.read(&format!("logs/attempt-0/rank-{rank}.log"))));
+        assert_eq!(logs, ["0 e0", "1 e1"]);
     }
+    let template = "${role_name}|$rank|$host: ";
+    let job = installed().env("TORCHELASTIC_LOG_LINE_PREFIX_TEMPLATE", template);
+    assert_eq!(seen(&job, "-t 3 --role 'a ' --log-dir logs", "x"), ["a |0|$host: x"]);
     let job = installed();
     let said = torchrun(&job, "-r 3 --no-python echo kept").stderr;
     let directory = said.split("the logs go to ").nth(1).unwrap().trim();
@@ -167,7 +242,7 @@ fn with_c10d_the_link_gives_each_node_a_rank() {
     );
     let printed = job.shell(&format!("({line} & {line} & {line}; wait) | sort")).succeeded();
     assert_eq!(printed, String::from_iter((0..6).map(|rank| format!("{rank}/6 127.0.0.1:7\n"))));
-    let alone = line.replace("--no-python", "--rdzv-conf is_host=1,join_timeout=0.1 --no-python");
+    let alone = line.replace("--no-python", "--rdzv-conf join_timeout=0.1 --no-python");
     job.shell(&alone).failed(125, &["after 100ms", "node 1"]);
 }
 
@@ -181,14 +256,14 @@ fn a_set_up_script_changes_nothing_of_the_command_line() {
 #[test]
 fn what_it_cannot_do_is_refused_with_what_to_use() {
     let faults = [
-        ("--nnodes 1:4", "python -m torch.distributed.run"),
-        ("--rdzv-backend etcd", "c10d"),
-        ("--nnodes 2 --rdzv-backend c10d", "--rdzv-endpoint"),
+        ("--nnodes 2 --rdzv-backend etcd", "c10d"),
+        ("--nnodes 2 --rdzv-backend c10d --rdzv-conf store_type=file", "over TCP"),
+        ("--nnodes 2 --rdzv-backend c10d --rdzv-conf is_host=maybe", "is_host"),
+        ("--nnodes 4:2", "MIN:MAX"),
         ("--tee 4", "0 to 3"),
         ("--redirects 0:1,x", "0 to 3"),
         ("--local-ranks-filter a", "like 0,1"),
-        ("--numa-binding node", "numactl"),
-        ("--virtual-local-rank", "LOCAL_RANK"),
+        ("--numa-binding sockets", "did you mean socket"),
         ("--standalone --nnodes 2", "drop one"),
         ("-m --no-python", "drop one"),
         ("--nproc-per-node xpu", "gpu, cpu or auto"),

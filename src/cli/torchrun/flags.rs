@@ -53,14 +53,14 @@ pub static FLAGS: [Flag; 30] = [
     Flag { short: Some('t'), ..value("tee", "use --log-dir with --label") },
     value("local-ranks-filter", "use --show-ranks"),
     value("shutdown-timeout", "use --grace"),
-    value("signals-to-handle", "drop it, since every signal is forwarded"),
+    value("signals-to-handle", "use --stop-signal, or drop it: every signal is forwarded"),
     value("monitor-interval", DROP),
     value("start-method", DROP),
-    value("event-log-handler", "use --report or --status-file"),
+    value("event-log-handler", "use --events"),
     value("logs-specs", "use --log-dir"),
     value("duplicate-stdout-filters", USE_GREP),
     value("duplicate-stderr-filters", USE_GREP),
-    value("numa-binding", "start the script through numactl"),
+    value("numa-binding", "use --bind"),
     switch("virtual-local-rank", "have the script choose its device by LOCAL_RANK"),
 ];
 
@@ -76,12 +76,17 @@ pub fn find(name: &str) -> Option<&'static Flag> {
 fn find_abbreviated(name: &str) -> Option<&'static Flag> {
     let start = name.strip_prefix("--")?.replace('_', "-");
     let mut matches = FLAGS.iter().filter(|flag| flag.long.starts_with(&start));
-    matches.next().filter(|_| matches.next().is_none())
+    match (matches.next(), matches.next()) {
+        (Some(only), None) => Some(only),
+        _ => None,
+    }
 }
 
 #[derive(Default)]
 pub struct CommandLine {
     values: BTreeMap<&'static str, Input>,
+    /// `--role`, with any spaces that end its label.
+    role: Option<String>,
     /// trainit's own options, which may stand among torchrun's.
     pub own: Vec<Given>,
     /// The script and its arguments.
@@ -94,8 +99,9 @@ impl CommandLine {
         for flag in &FLAGS {
             let name = format!("PET_{}", variable_name(flag.long));
             // Not `Input::variable`, which would take the endpoint tcp://… for a service link.
-            let value = env.get(OsStr::new(&name)).map(|value| value.to_string_lossy());
-            line.values.extend(value.map(|value| (flag.long, Input::new(&name, value.trim()))));
+            if let Some(value) = env.get(OsStr::new(&name)) {
+                line.set(flag, &name, value);
+            }
         }
         let mut parser = lexopt::Parser::from_args(arguments.iter().cloned());
         while let Some(argument) = parser.next().map_err(malformed)? {
@@ -103,8 +109,10 @@ impl CommandLine {
                 Arg::Short(letter) => format!("-{letter}"),
                 Arg::Long(long) => format!("--{long}"),
                 Arg::Value(script) => {
+                    let rest: Vec<_> = parser.raw_args().map_err(malformed)?.collect();
+                    let before = &arguments[..arguments.len() - rest.len() - 1];
                     line.script.push(script);
-                    line.script.extend(parser.raw_args().map_err(malformed)?);
+                    line.script.extend_from_slice(without_separator(before, &rest));
                     break;
                 }
             };
@@ -113,13 +121,22 @@ impl CommandLine {
                 line.own.push(parse::read_flag(&mut parser, spec, name)?);
                 continue;
             };
-            let value = if flag.is_switch { Some("1".into()) } else { parser.value().ok() };
-            let value = value
-                .filter(|value| !value.as_encoded_bytes().starts_with(b"--"))
-                .ok_or_else(|| Error::new(format!("{name} has no value"), "give it one"))?;
-            line.values.insert(flag.long, Input::new(&name, value.to_string_lossy().trim()));
+            let value = if flag.is_switch { "1".into() } else { read_value(&mut parser, &name)? };
+            line.set(flag, &name, &value);
         }
         Ok(line)
+    }
+
+    fn set(&mut self, flag: &Flag, name: &str, value: &OsStr) {
+        let value = value.to_string_lossy();
+        self.values.insert(flag.long, Input::new(name, value.trim()));
+        if flag.long == "role" {
+            self.role = Some(value.into_owned());
+        }
+    }
+
+    pub fn role(&self) -> &str {
+        self.role.as_deref().unwrap_or("default")
     }
 
     /// An empty value is none, as from `--rdzv-conf="$UNSET"`.
@@ -132,6 +149,19 @@ impl CommandLine {
         let Some(input) = self.get(long) else { return Ok(None) };
         Ok(input.boolean()?.then_some(input))
     }
+}
+
+/// Only after `=` can a value look like a flag.
+fn read_value(parser: &mut lexopt::Parser, name: &str) -> Result<OsString> {
+    let is_value = |word: &OsString| !word.as_encoded_bytes().starts_with(b"--");
+    let value = parser.optional_value().or_else(|| parser.value().ok().filter(is_value));
+    value.ok_or_else(|| Error::new(format!("{name} has no value"), "give it one"))
+}
+
+/// `argparse` drops one `--`: that before the script, or else one directly after it.
+fn without_separator<'a>(before: &[OsString], after: &'a [OsString]) -> &'a [OsString] {
+    let is_separator = |word: Option<&OsString>| word.is_some_and(|word| word == "--");
+    if is_separator(after.first()) && !is_separator(before.last()) { &after[1..] } else { after }
 }
 
 fn unknown(name: &str) -> Error {

@@ -5,24 +5,31 @@
 mod command;
 pub mod flags;
 mod logs;
-mod machine;
+mod platform;
+mod python;
 mod rendezvous;
+mod translation;
+mod workers;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::path::Path;
 
 use flags::CommandLine;
+pub use logs::Console;
+pub use rendezvous::{Dynamic, Rendezvous};
+use translation::{DEFAULT, Translation};
 
-use super::Flags;
-use super::table::Variable;
-use super::values::Given;
+use super::flags::Flags;
+use super::spec::{Given, Variable};
 use crate::base::env::Environment;
 use crate::base::error::{Error, Result};
-use crate::base::limits;
+use crate::base::signal::Signal;
+use crate::base::text;
 use crate::detect::LOCAL;
-use crate::job::Input;
+use crate::host::Host;
+use crate::plan::TorchrunOptions;
 
-const DEFAULT: &str = "torchrun's default";
+const DEFAULT_STOP_SIGNALS: &str = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";
 
 /// torchrun overwrites these, where trainit would keep a value that is already set.
 const OVERWRITTEN: [&str; 14] = [
@@ -42,15 +49,21 @@ const OVERWRITTEN: [&str; 14] = [
     "TORCHELASTIC_USE_AGENT_STORE",
 ];
 
-/// The flags that trainit has nothing for, each with the value that asks for nothing.
-const UNSUPPORTED: [(&str, &str); 6] = [
+/// The flags for logs that trainit doesn't write, each with the value that asks for nothing.
+const IGNORED: [(&str, &str); 4] = [
     ("event-log-handler", "null"),
     ("logs-specs", "default"),
     ("duplicate-stdout-filters", ""),
     ("duplicate-stderr-filters", ""),
-    ("numa-binding", ""),
-    ("virtual-local-rank", "0"),
 ];
+
+/// What torchrun's flags ask for and none of trainit's own can say.
+#[derive(Debug, Clone)]
+pub struct TorchrunConfig {
+    pub rendezvous: Rendezvous,
+    /// `None` where every stream goes to the console unchanged.
+    pub console: Option<Console>,
+}
 
 /// Returns the flags of trainit that say the same, and puts the rest into `options`.
 pub fn translate(
@@ -63,22 +76,35 @@ pub fn translate(
     if line.own.iter().any(|flag| flag.spec.variable == Variable::None) {
         return Ok(line.own.into_iter().map(own_help).collect());
     }
-    refuse_unsupported(&line)?;
-    options.plan.command = command::build(&line, program, env)?;
-    options.unset_variables = OVERWRITTEN.into();
-    options.set_variables.extend(line.get("role").map(|role| ("ROLE_NAME", role.text.clone())));
+    let root = line.own.iter().rfind(|flag| flag.spec.long == "root");
+    let host = Host::new(env.clone(), root.map(Given::absolute_path), None);
+    let python = python::find(program, &host);
+    options.plan.command = command::build(&line, &python)?;
+    options.plan.torchrun = Some(TorchrunOptions {
+        role: line.role().to_owned(),
+        has_virtual_local_rank: line.switch("virtual-local-rank")?.is_some(),
+    });
 
-    let mut flags = vec![as_flag("nproc", &workers(&line, env)?)];
-    rendezvous::translate(&line, env, options, &mut flags)?;
-    logs::translate(&line, env, options, &mut flags)?;
-    flags.extend(line.get("max-restarts").map(|count| as_flag("max-restarts", count)));
+    let mut translation = Translation::default();
+    workers::translate(&line, &host, &python, &mut translation)?;
+    let (rendezvous, run_id) = rendezvous::translate(&line, &mut translation)?;
+    if line.switch("standalone")?.is_none() {
+        platform::compare(&host, line.get("nnodes").is_some(), &mut translation);
+    }
+    let console = logs::translate(&line, &host, &mut translation)?;
+    options.torchrun = Some(TorchrunConfig { rendezvous, console });
+    pass_equivalents(&line, &host, &mut translation);
+    warn_of_ignored(&line, &mut translation);
+
+    let signals = line.get("signals-to-handle").map_or(DEFAULT_STOP_SIGNALS, |list| &list.text);
+    options.stops.stop_signals = stop_signals(signals, &mut translation);
     options.recovery.records_errors = true;
-    let timeout = "TORCH_ELASTIC_SHUTDOWN_TIMEOUT";
-    let from_env = env.get(OsStr::new(timeout)).and_then(|value| Input::variable(timeout, value));
-    let grace = line.get("shutdown-timeout").or(from_env.as_ref());
-    flags.extend(grace.map(|grace| as_flag("grace", grace)));
-    flags.extend(line.own);
-    Ok(flags)
+    options.unset_variables = OVERWRITTEN.into();
+    options.set_variables =
+        vec![("TORCHELASTIC_RUN_ID", run_id), ("TORCHELASTIC_SIGNALS_TO_HANDLE", signals.into())];
+    options.plan.warnings.extend(translation.warnings);
+    translation.flags.extend(line.own);
+    Ok(translation.flags)
 }
 
 pub fn defaults() -> Vec<Given> {
@@ -93,11 +119,6 @@ pub fn misplaced(name: &str) -> Option<Error> {
     Some(if flag.instead.is_empty() { error } else { error.or_else_try(flag.instead) })
 }
 
-/// trainit's option `long`, with a value whose errors name what the user wrote.
-fn as_flag(long: &str, input: &Input) -> Given {
-    Given::of(long, &input.name, &input.text)
-}
-
 fn own_help(flag: Given) -> Given {
     if flag.spec.long == "help" && flag.is_switch() {
         Given { value: "torchrun".into(), ..flag }
@@ -106,32 +127,42 @@ fn own_help(flag: Given) -> Given {
     }
 }
 
-fn refuse_unsupported(line: &CommandLine) -> Result<()> {
-    for flag in &flags::FLAGS {
-        let harmless = UNSUPPORTED.iter().find(|(long, _)| *long == flag.long);
-        if let (Some((_, harmless)), Some(input)) = (harmless, line.get(flag.long))
-            && input.text != *harmless
-        {
-            let error = Error::new(format!("trainit has no {}", input.name), flag.instead);
-            return Err(error.or_else_try(RUN_THE_REAL_ONE));
+/// The flags that differ from trainit's own in name at most.
+fn pass_equivalents(line: &CommandLine, host: &Host, translation: &mut Translation) {
+    let timeout = host.var("TORCH_ELASTIC_SHUTDOWN_TIMEOUT");
+    let equivalents = [
+        ("max-restarts", line.get("max-restarts")),
+        ("bind", line.get("numa-binding")),
+        ("grace", line.get("shutdown-timeout").or(timeout.as_ref())),
+    ];
+    for (long, input) in equivalents {
+        if let Some(input) = input {
+            translation.pass(long, input);
         }
     }
-    Ok(())
 }
 
-const RUN_THE_REAL_ONE: &str = "run PyTorch's own: trainit python -m torch.distributed.run ...";
-
-/// `--nproc-per-node`, as a number or `gpu`.
-fn workers(line: &CommandLine, env: &Environment) -> Result<Input> {
-    let Some(input) = line.get("nproc-per-node") else { return Ok(Input::new(DEFAULT, "1")) };
-    let count = match input.text.as_str() {
-        "gpu" => return Ok(input.clone()),
-        "auto" if machine::gpus(env) > 0 => return Ok(Input::new(&input.name, "gpu")),
-        "auto" | "cpu" => machine::cpus()?,
-        _ => {
-            let count = input.number_in(1, limits::WORKERS_PER_NODE);
-            count.map_err(|error| error.or_else_try("gpu, cpu or auto"))?.value
+fn warn_of_ignored(line: &CommandLine, translation: &mut Translation) {
+    for (long, harmless) in IGNORED {
+        if let Some(input) = line.get(long).filter(|input| input.text != harmless)
+            && let Some(flag) = flags::find(&format!("--{long}"))
+        {
+            translation.warn(format!("{} has no effect; {}", input.name, flag.instead));
         }
-    };
-    Ok(Input::new(&input.name, &count.to_string()))
+    }
+}
+
+/// Like torchrun, it goes on without a name that is no signal's.
+fn stop_signals(names: &str, translation: &mut Translation) -> Vec<Signal> {
+    let mut signals = Vec::new();
+    for name in text::items(names) {
+        match Signal::parse(name) {
+            Some(Signal::KILL | Signal::STOP | Signal::CHLD) | None => translation.warn(format!(
+                "--signals-to-handle names {}, which can't stop the job; give names such as SIGUSR1",
+                text::quoted(name)
+            )),
+            Some(signal) => signals.push(signal),
+        }
+    }
+    signals
 }

@@ -4,7 +4,7 @@
 #   install.sh [PART]...    only these parts, such as "torch"
 set -euo pipefail
 HOME_DIR=$(realpath -m "${TRAINIT_E2E_HOME:-/var/tmp/trainit-e2e}")
-PARTS=(torch debian tools tensorflow mxnet openmpi5 mpich5 vendors rootfs)
+PARTS=(torch debian tools tensorflow mxnet openmpi5 mpich5 vendors prometheus rootfs)
 export MAMBA_ROOT_PREFIX=$HOME_DIR/cache/mamba PIP_ROOT_USER_ACTION=ignore
 
 die() {
@@ -56,6 +56,13 @@ part_mpich5() {
 part_vendors() {
     conda_forge python=3.12 pip
     pypi sagemaker-training==5.1.4 azure-mgmt-batchai==7.0.0 msrest==0.7.1
+}
+
+# Unpacked, since installing Debian's package would start a daemon.
+part_prometheus() {
+    mkdir -p "$PREFIX"
+    (cd "$PREFIX" && apt-get download -qq prometheus && dpkg -x prometheus_*.deb . && rm prometheus_*.deb)
+    ln -s usr/bin "$PREFIX/bin"
 }
 
 # The tests' base image, since they pull none.

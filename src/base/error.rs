@@ -1,6 +1,7 @@
 //! Why trainit started nothing.
 
 use std::fmt::{self, Display};
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -35,23 +36,21 @@ impl Error {
 
     /// The message with what it quotes of the input left out, since that may hold a secret.
     pub fn without_values(&self) -> String {
-        let text = self.message.as_str();
-        // The cure comes last, and quotes only examples. A command that can't run is no secret.
-        let (problem, cure) =
-            text.split_at(text.rfind("; ").filter(|_| self.status == OWN_FAILURE).unwrap_or(0));
-        let opens =
-            |place: &usize| problem[..*place].chars().next_back().is_none_or(|c| " =(".contains(c));
-        let closes =
-            |place: &usize| problem[place + 1..].chars().next().is_none_or(|c| " :,;)".contains(c));
-        let quotes = || problem.match_indices(['\'', '"']).map(|(place, _)| place);
-        match quotes().find(opens).zip(quotes().rfind(closes)) {
-            Some((first, last)) if first < last => {
-                format!("{}(see the log){}{cure}", &problem[..first], &problem[last + 1..])
+        // A command that can't run is no secret.
+        if self.status != OWN_FAILURE {
+            return self.message.clone();
+        }
+        // The cure comes last, and quotes only examples.
+        let (problem, cure) = self.message.split_at(self.message.rfind("; ").unwrap_or(0));
+        match quoted_span(problem) {
+            Some(span) => {
+                format!("{}(see the log){}{cure}", &problem[..span.start], &problem[span.end..])
             }
-            _ => text.to_owned(),
+            None => self.message.clone(),
         }
     }
 
+    /// Offers a second cure.
     pub fn or_else_try(self, other_cure: &str) -> Self {
         Self { message: format!("{}, or {other_cure}", self.message), ..self }
     }
@@ -61,6 +60,16 @@ impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.message)
     }
+}
+
+/// From the first quote that opens a value to the last that closes one. An apostrophe does neither.
+fn quoted_span(text: &str) -> Option<Range<usize>> {
+    let opens = |at: &usize| text[..*at].chars().next_back().is_none_or(|c| " =(".contains(c));
+    let closes = |at: &usize| text[at + 1..].chars().next().is_none_or(|c| " :,;)".contains(c));
+    let quotes = || text.match_indices(['\'', '"']).map(|(at, _)| at);
+    let first = quotes().find(opens)?;
+    let last = quotes().rfind(closes)?;
+    if first < last { Some(first..last + 1) } else { None }
 }
 
 /// An I/O error's text without the "(os error 2)" that Rust appends.

@@ -66,7 +66,7 @@ impl Json {
     /// The member called `key`, unless it is null.
     pub fn get(&self, key: &str) -> Option<&Json> {
         let (_, value) = self.members()?.iter().find(|(name, _)| name == key)?;
-        (*value != Self::Null).then_some(value)
+        if *value == Self::Null { None } else { Some(value) }
     }
 
     pub fn members(&self) -> Option<&Members> {
@@ -123,10 +123,10 @@ impl<'a> Visitor<'a> for RawMembers<'a> {
 
     /// Of two members with one key the last wins, as in Python, which the worker will use.
     fn visit_map<A: MapAccess<'a>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        let mut places = BTreeMap::new();
+        let mut indices = BTreeMap::new();
         while let Some((key, value)) = map.next_entry::<String, &RawValue>()? {
-            let place = *places.entry(key.clone()).or_insert(self.0.len());
-            match self.0.get_mut(place) {
+            let index = *indices.entry(key.clone()).or_insert(self.0.len());
+            match self.0.get_mut(index) {
                 Some(member) => member.1 = value,
                 None => self.0.push((key, value)),
             }

@@ -16,7 +16,7 @@ pub const JSON_DEPTH: usize = 64;
 pub const JSON_VALUES: usize = 600_000;
 /// Hyperparameters, or channels, in one job.
 pub const NAMED_VALUES: usize = 20_000;
-/// All of those together. They are exported in several forms.
+/// All of a job's hyperparameters, or channels, together. They are exported in several forms.
 pub const NAMED_VALUES_BYTES: usize = 4 << 20;
 pub const DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Linux's limit on one argument or `NAME=value`, with its final NUL.

@@ -16,7 +16,7 @@ pub enum NodeRole {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Node {
     pub role: NodeRole,
-    /// Among the nodes with that role.
+    /// The node's number among those with its role.
     pub index: Option<usize>,
     pub host: String,
 }

@@ -40,9 +40,15 @@ pub fn trim(text: &str) -> &str {
 
 /// Removes the quotes that `docker run --env-file` and YAML leave around a value.
 pub fn unquote(text: &str) -> &str {
-    let inside =
-        |quote| text.strip_prefix(quote)?.strip_suffix(quote).filter(|s| !s.contains(quote));
-    inside('"').or_else(|| inside('\'')).map_or(text, trim)
+    for quote in ['"', '\''] {
+        let inside = text.strip_prefix(quote).and_then(|rest| rest.strip_suffix(quote));
+        if let Some(inside) = inside
+            && !inside.contains(quote)
+        {
+            return trim(inside);
+        }
+    }
+    text
 }
 
 /// The items of a list separated by commas, semicolons or white space.
@@ -108,10 +114,12 @@ pub fn duration(time: Duration) -> String {
 }
 
 pub fn size(bytes: u64) -> String {
-    match bytes {
-        _ if bytes >= 1 << 30 && bytes.is_multiple_of(1 << 30) => format!("{} GiB", bytes >> 30),
-        _ if bytes >= 1 << 20 => format!("{} MiB", bytes >> 20),
-        _ => format!("{} KiB", bytes >> 10),
+    if bytes >= 1 << 30 && bytes.is_multiple_of(1 << 30) {
+        format!("{} GiB", bytes >> 30)
+    } else if bytes >= 1 << 20 {
+        format!("{} MiB", bytes >> 20)
+    } else {
+        format!("{} KiB", bytes >> 10)
     }
 }
 
@@ -126,9 +134,10 @@ pub fn stable_hash(bytes: &[u8]) -> u64 {
 pub fn near_miss<'a>(typed: &str, candidates: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |text: &str| text.to_ascii_lowercase().replace('_', "-");
     let typed = plain(&shorten(typed, 64));
+    let most_edits = |candidate: &str| if candidate.len() < 5 { 1 } else { 2 };
     candidates
         .map(|candidate| (strsim::osa_distance(&typed, &plain(candidate)), candidate))
-        .filter(|(distance, candidate)| *distance <= if candidate.len() < 5 { 1 } else { 2 })
+        .filter(|(distance, candidate)| *distance <= most_edits(candidate))
         .min_by_key(|(distance, _)| *distance)
         .map(|(_, candidate)| candidate)
 }

@@ -63,9 +63,10 @@ fn as_launcher(word: &OsStr) -> Option<&'static str> {
 
 /// Between single quotes a POSIX shell takes every byte as it is, except the quote itself.
 pub fn quoted(value: &OsStr) -> OsString {
-    let (mut rest, mut text) = (value.as_bytes(), Vec::with_capacity(value.len() + 2));
+    let mut rest = value.as_bytes();
+    let mut text = Vec::with_capacity(value.len() + 2);
     text.push(b'\'');
-    // Few values have one, and `contains` is by far the quickest way to know.
+    // Few values have a quote, and `contains` is by far the quickest way to know.
     while rest.contains(&b'\'')
         && let Some(quote) = rest.iter().position(|byte| *byte == b'\'')
     {
@@ -78,14 +79,15 @@ pub fn quoted(value: &OsStr) -> OsString {
     OsString::from_vec(text)
 }
 
+/// The command as one would type it, with quotes only where a word needs them.
 pub fn for_shell(argv: &[OsString]) -> String {
-    let quote = |word: &OsString| {
-        let is_plain = !word.is_empty()
-            && word
-                .as_encoded_bytes()
-                .iter()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"%+,-./:=@_".contains(byte));
-        if is_plain { word.display().to_string() } else { quoted(word).display().to_string() }
+    let is_harmless = |byte: &u8| byte.is_ascii_alphanumeric() || b"%+,-./:=@_".contains(byte);
+    let written = |word: &OsString| {
+        if !word.is_empty() && word.as_bytes().iter().all(is_harmless) {
+            word.display().to_string()
+        } else {
+            quoted(word).display().to_string()
+        }
     };
-    argv.iter().map(quote).collect::<Vec<_>>().join(" ")
+    argv.iter().map(written).collect::<Vec<_>>().join(" ")
 }

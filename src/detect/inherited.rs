@@ -1,25 +1,26 @@
 //! Telling a framework's variables that describe this process from those that it only inherited,
 //! as when a batch script exports `RANK=0` before it starts the tasks.
 
-use super::platforms::torch_env::UNKNOWN_LAUNCHER;
+use super::platforms::torch_env::{TORCHRUN, UNKNOWN_LAUNCHER};
 use crate::host::{Host, gpus};
 use crate::job::address::{find_by_name, is_loopback};
 use crate::job::{Job, Known, Layer, Starts};
 
 impl Job {
-    /// Takes from `inner` what it says of nodes and ranks, where the layers so far know better.
+    /// Removes from `inner` what it says of nodes and ranks, where the layers so far know better.
     /// The variables stay set, and those that are wrong get a warning when the job is exported.
     pub(super) fn discount_inherited(&mut self, inner: &mut Layer, host: &Host) {
         if !inner.traits.configures_framework {
             return;
         }
         if self.is_repeated_by(inner) || self.has_final_count(inner) {
-            (inner.num_nodes, inner.node_rank) = (None, None);
+            inner.num_nodes = None;
+            inner.node_rank = None;
         } else if self.was_set_before_launch(inner)
             || self.was_set_for_rank_0(inner, host)
             || self.has_final_cluster(inner)
         {
-            inner.forget_places();
+            inner.forget_nodes_and_ranks();
         } else if self.is_same_rank(inner) {
             if self.node_rank.contradicts(&inner.node_rank) {
                 inner.node_rank = None;
@@ -35,7 +36,7 @@ impl Job {
         }
     }
 
-    /// An image's default, or independent tasks.
+    /// For `WORLD_SIZE=1` in one of several ranks: an image's default, or independent tasks.
     fn lone_rank_warning(&self, inner: &Layer) -> Option<String> {
         let outer = self.world_size.as_ref().filter(|size| size.value > 1)?;
         let size = inner.world_size.as_ref().filter(|size| size.value == 1)?;
@@ -46,30 +47,34 @@ impl Job {
         ))
     }
 
-    /// A launcher that was not told of the other nodes, or independent jobs.
+    /// For ranks that are all on one of several nodes: their launcher was not told of the others, or
+    /// these are independent jobs.
     pub(super) fn lone_node_warning(&self, inner: &Layer) -> Option<String> {
         let outer = self.num_nodes.as_ref().filter(|count| count.value > 1)?;
         let one = inner.num_nodes.as_ref().filter(|count| count.value == 1)?;
-        inner.has_unknown_launcher().then(|| {
-            format!(
-                "by {}, all ranks are on this node, though {} has {} nodes; tell the launcher of \
-                 the others, unless each is meant to train alone",
-                one.source, outer.source, outer.value
-            )
-        })
+        if !inner.has_unknown_launcher() {
+            return None;
+        }
+        Some(format!(
+            "by {}, all ranks are on this node, though {} has {} nodes; tell the launcher of the \
+             others, unless each is meant to train alone",
+            one.source, outer.source, outer.value
+        ))
     }
 
-    /// The address doesn't show whether the nodes were renumbered on purpose.
+    /// For a later node that `inner` makes node 0, where the coordinator's address doesn't show that
+    /// the nodes were renumbered on purpose.
     fn first_node_warning(&self, inner: &Layer) -> Option<String> {
         let own = self.node_rank.as_ref().filter(|rank| rank.value > 0)?;
         let claimed = inner.node_rank.as_ref().filter(|rank| rank.value == 0)?;
-        let named = find_by_name(self.hosts.value()?, inner.coordinator_host.value()?);
-        (self.num_nodes.get() == inner.num_nodes.get() && named != Some(own.value)).then(|| {
-            format!(
-                "{} makes this node 0, though {} makes it node {}; unset it unless that is meant",
-                claimed.source, own.source, own.value
-            )
-        })
+        let coordinator = find_by_name(self.hosts.value()?, inner.coordinator_host.value()?);
+        if self.num_nodes.get() != inner.num_nodes.get() || coordinator == Some(own.value) {
+            return None;
+        }
+        Some(format!(
+            "{} makes this node 0, though {} makes it node {}; unset it unless that is meant",
+            claimed.source, own.source, own.value
+        ))
     }
 
     /// Scripts copy a launcher's numbers into `RANK` and `WORLD_SIZE`, too early or counting
@@ -78,7 +83,8 @@ impl Job {
         if !inner.counts_nodes_only() {
             return false;
         }
-        let (count, nodes) = (inner.num_nodes.get(), self.num_nodes.get());
+        let nodes = self.num_nodes.get();
+        let count = inner.num_nodes.get();
         let copies_ranks =
             self.started_by.is_some() && [None, nodes, self.world_size.get()].contains(&count);
         let counts_processes = nodes
@@ -86,24 +92,27 @@ impl Job {
             .is_some_and(|(nodes, count)| nodes > 1 && count > nodes && count % nodes == 0);
         let is_own_rank = self.node_rank.get() == inner.node_rank.get();
         let is_first_nodes = self.node_rank.is_some() && inner.node_rank.get() == Some(0);
-        copies_ranks || counts_processes && (is_own_rank || is_first_nodes)
+        copies_ranks || (counts_processes && (is_own_rank || is_first_nodes))
     }
 
+    /// Whether this layer is a framework's variables with neither a launcher nor hosts.
     fn counts_nodes_only(&self) -> bool {
         self.traits.is_copyable && self.started_by.is_none() && self.hosts.is_none()
     }
 
+    /// Whether a platform has counted the nodes, so that `inner` can only be counting something else.
     fn has_final_count(&self, inner: &Layer) -> bool {
         self.traits.outranks_frameworks && self.num_nodes.is_some() && inner.counts_nodes_only()
     }
 
+    /// Whether `inner` lists the same tasks as a platform whose roles for them hold.
     fn has_final_cluster(&self, inner: &Layer) -> bool {
         let tasks = |job: &Job| job.cluster.value().map(|cluster| cluster.all().count());
         self.traits.outranks_frameworks && tasks(self).is_some() && tasks(self) == tasks(inner)
     }
 
     fn is_torchruns(&self) -> bool {
-        self.started_by.as_ref().is_some_and(|launcher| launcher.name == "torchrun")
+        self.started_by.as_ref().is_some_and(|launcher| launcher.name == TORCHRUN)
     }
 
     fn has_unknown_launcher(&self) -> bool {
@@ -119,8 +128,8 @@ impl Job {
         inner.traits.is_copyable
             && !inner.is_torchruns()
             && self.is_task()
-            && (self.rank.get(), self.world_size.get())
-                == (inner.rank.get(), inner.world_size.get())
+            && self.rank.get() == inner.rank.get()
+            && self.world_size.get() == inner.world_size.get()
     }
 
     /// A launcher inside each task would start more ranks than there are tasks, or else a group
@@ -149,7 +158,7 @@ impl Job {
         if inner.process_index() != Some(0) {
             return false;
         }
-        let listed_as = || self.find_self(self.hosts.value()?, host).get();
+        let listed_as = || self.find_own_host(host).get();
         let is_later_node =
             !self.is_launcher() && self.node_rank.get().or_else(listed_as) > Some(0);
         // A cluster of another size leaves out some tasks, such as its parameter servers.
@@ -162,32 +171,38 @@ impl Job {
         }
         let claimed = match inner.hosts.value() {
             Some(hosts) => hosts.first(),
-            None => inner.coordinator_host.value().filter(|_| inner.traits.is_copyable),
+            None if inner.traits.is_copyable => inner.coordinator_host.value(),
+            None => None,
         };
         claimed.is_some_and(|claimed| self.has_rank_0_on(claimed) && !is_loopback(claimed))
     }
 
-    /// The same fault, where only the user's list of hosts, the last layer, shows it.
+    /// Drops an inherited `RANK=0` that only the user's list of hosts, the last layer, shows up.
     pub(super) fn discount_rank_0_on_later_node(&mut self) {
-        let places = self.hosts.value().zip(self.coordinator_host.value());
         if self.has_unknown_launcher()
             && self.rank.get() == Some(0)
             && self.node_rank.get() > Some(0)
-            && places.is_some_and(|(hosts, first)| find_by_name(hosts, first) == Some(0))
+            && self.coordinator_host.value().is_some_and(|name| self.is_first_host(name))
         {
             self.forget_ranks();
         }
     }
 
-    fn has_rank_0_on(&self, name: &str) -> bool {
-        let first = self.hosts.value().map(|hosts| find_by_name(hosts, name) == Some(0));
-        let coordinator = self.coordinator_host.value().map(std::slice::from_ref);
-        first == Some(true) || coordinator.is_some_and(|host| find_by_name(host, name).is_some())
+    fn is_first_host(&self, name: &str) -> bool {
+        self.hosts.value().is_some_and(|hosts| find_by_name(hosts, name) == Some(0))
     }
 
-    fn forget_places(&mut self) {
+    fn has_rank_0_on(&self, name: &str) -> bool {
+        let is_coordinator = |host| find_by_name(std::slice::from_ref(host), name).is_some();
+        self.is_first_host(name) || self.coordinator_host.value().is_some_and(is_coordinator)
+    }
+
+    fn forget_nodes_and_ranks(&mut self) {
         self.forget_ranks();
-        (self.hosts, self.cluster, self.task) = (None, None, None);
-        (self.num_nodes, self.node_rank, self.role, self.role_index) = (None, None, None, None);
+        self.forget_role();
+        self.hosts = None;
+        self.cluster = None;
+        self.num_nodes = None;
+        self.node_rank = None;
     }
 }

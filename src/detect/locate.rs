@@ -5,28 +5,29 @@ use std::time::{Duration, Instant};
 use crate::host::Host;
 use crate::host::resolver::Lookups;
 use crate::job::address::{self, find_by_name, only};
-use crate::job::{Basis, Fact, Job};
+use crate::job::{Basis, Fact, Job, Known};
 
 const DNS_TIMEOUT: Duration = Duration::from_secs(3);
 
 impl Job {
-    /// This machine's place in `hosts`, by name or else by address.
+    /// This machine's index in `hosts`, by name or else by address.
     pub fn find_self(&self, hosts: &[String], host: &Host) -> Option<Fact<usize>> {
-        let by_name = || {
-            let names = self.own_names.iter().cloned().chain([host.name()]);
-            names.into_iter().find_map(|name| {
-                Some(Fact::read(find_by_name(hosts, &name)?, format!("host name {name}")))
-            })
+        for name in self.own_names.iter().chain([&host.name()]) {
+            if let Some(index) = find_by_name(hosts, name) {
+                return Some(derived(index, format!("host name {name}")));
+            }
+        }
+        let is_own_address = |name: &str| match address::ip(name) {
+            Some(ip) => host.addresses().contains(&ip),
+            None => address::is_loopback(name) && !host.addresses().is_empty(),
         };
-        let by_address = || {
-            let is_own = |name: &str| match address::ip(name) {
-                Some(ip) => host.addresses().contains(&ip),
-                None => address::is_loopback(name) && !host.addresses().is_empty(),
-            };
-            only(hosts, is_own)
-                .map(|place| Fact::read(place, format!("own address {}", hosts[place])))
-        };
-        by_name().or_else(by_address).map(|place| place.based_on(Basis::Derived))
+        let index = only(hosts, is_own_address)?;
+        Some(derived(index, format!("own address {}", hosts[index])))
+    }
+
+    /// This machine's index among the job's own hosts.
+    pub fn find_own_host(&self, host: &Host) -> Option<Fact<usize>> {
+        self.find_self(self.hosts.value()?, host)
     }
 }
 
@@ -41,6 +42,12 @@ pub fn find_by_dns(hosts: &[String], host: &Host) -> Option<Fact<usize>> {
     let results = lookups.results().enumerate();
     let mut matches =
         results.filter(|(_, (_, addresses))| addresses.iter().any(|address| own.contains(address)));
-    let (place, (name, _)) = matches.next().filter(|_| matches.next().is_none())?;
-    Some(Fact::read(place, format!("the address of {name}")).based_on(Basis::Derived))
+    match (matches.next(), matches.next()) {
+        (Some((index, (name, _))), None) => Some(derived(index, format!("the address of {name}"))),
+        _ => None,
+    }
+}
+
+fn derived(index: usize, source: String) -> Fact<usize> {
+    Fact::read(index, source).based_on(Basis::Derived)
 }

@@ -1,37 +1,31 @@
 //! The one rule for nested layers: the innermost that knows a fact wins, and takes with it the
 //! outer facts that it makes stale.
 
-use std::rc::Rc;
-
 use crate::host::Host;
 use crate::job::address::find_by_name;
-use crate::job::{Basis, Fact, Job, Known, Layer, Listing, Named, Role, address, variable_name};
+use crate::job::{Basis, Fact, Job, Known, Layer, Listing, Role};
 
 impl Job {
     pub fn add_layer(&mut self, mut inner: Layer, host: &Host) {
-        let listed_as = self
-            .hosts
-            .value()
-            .zip(self.node_rank.get())
-            .and_then(|(hosts, rank)| hosts.get(rank).cloned());
-        let spans_hosts = inner.started_by.as_ref().is_some_and(|launcher| launcher.spans_hosts);
+        let listed_name = self.listed_name();
         self.own_names.append(&mut inner.own_names);
 
         self.discount_inherited(&mut inner, host);
-        if spans_hosts {
+        if inner.spans_hosts() {
             self.enter_spanning_launcher(&inner);
         }
         self.fit_hosts_to_launcher(&mut inner);
         if self.num_nodes.contradicts(&inner.num_nodes) {
+            self.note_overruled_launcher(&inner);
+            self.warnings.extend(self.other_size_warning(&inner));
+            self.warnings.extend(self.lone_node_warning(&inner));
             self.forget_nodes(&inner);
         }
-        if let Some(hosts) = inner.hosts.value().filter(|hosts| self.hosts.value() != Some(hosts)) {
+        if let Some(hosts) = &inner.hosts
+            && self.hosts.value() != Some(&hosts.value)
+        {
             if inner.node_rank.is_none() && inner.cluster.is_none() {
-                let was = listed_as.and_then(|name| find_by_name(hosts, &name));
-                let found = was.zip(inner.hosts.as_ref()).map(|(place, hosts)| hosts.derive(place));
-                // Otherwise the outer rank stands, as for the same nodes under other names.
-                let outer = self.node_rank.take().filter(|_| !inner.listing.listed_for_mpirun);
-                self.node_rank = found.or_else(|| self.find_self(hosts, host)).or(outer);
+                self.node_rank = self.node_rank_in(&inner, listed_name.as_deref(), host);
             }
             self.forget_hosts();
         }
@@ -40,221 +34,216 @@ impl Job {
         self.discount_rank_0_on_later_node();
     }
 
+    /// This node's name in the list of hosts.
+    fn listed_name(&self) -> Option<String> {
+        self.hosts.value()?.get(self.node_rank.get()?).cloned()
+    }
+
+    /// This node's rank in the new list of hosts that `inner` brings.
+    fn node_rank_in(
+        &self,
+        inner: &Layer,
+        listed_name: Option<&str>,
+        host: &Host,
+    ) -> Option<Fact<usize>> {
+        let hosts = inner.hosts.as_ref()?;
+        if let Some(node) = listed_name.and_then(|name| find_by_name(&hosts.value, name)) {
+            return Some(hosts.derive(node));
+        }
+        if let Some(node) = self.find_self(&hosts.value, host) {
+            return Some(node);
+        }
+        // The outer rank stands, as for the same nodes under other names.
+        if inner.listing.listed_for_mpirun { None } else { self.node_rank.clone() }
+    }
+
     /// Outer variables were set where mpirun runs, so they say nothing of this rank's node.
     fn enter_spanning_launcher(&mut self, inner: &Layer) {
         self.node_rank = None;
-        self.traits.host_pattern =
-            self.traits.host_pattern.take().filter(|_| inner.num_nodes.get() != Some(1));
-        let is_copy = self.hosts.is_none()
+        if inner.num_nodes.get() == Some(1) {
+            self.traits.host_pattern = None;
+        }
+        let count_is_of_ranks = self.hosts.is_none()
             && self.num_nodes.get() == inner.world_size.get()
             && inner.local_size.get() > Some(1);
-        self.num_nodes.take_if(|_| is_copy);
+        if count_is_of_ranks {
+            self.num_nodes = None;
+        }
         self.traits.allotted = self.num_nodes.is_some();
         self.traits.launcher_counts_nodes = inner.num_nodes.is_some();
-        self.coordinator_host.take_if(|host| self.hosts.is_some() && host.basis != Basis::Stated);
-        let own_host_first =
-            inner.started_by.as_ref().is_some_and(|launcher| launcher.own_host_first);
-        if let Some(node) = self.traits.launching_node.filter(|_| own_host_first) {
+        if self.hosts.is_some() && !self.coordinator_host.is_stated() {
+            self.coordinator_host = None;
+        }
+        if let Some(node) = self.traits.launching_node
+            && inner.started_by.as_ref().is_some_and(|launcher| launcher.own_host_first)
+        {
             self.put_first(node);
         }
-        if let Some(used) = inner.num_nodes.get().filter(|_| self.listing.listed_for_mpirun) {
+        if let Some(used) = inner.num_nodes.get()
+            && self.listing.listed_for_mpirun
+        {
             self.truncate_hosts(used);
         }
     }
 
     /// A list that the user gives a rank may have more hosts than mpirun had ranks for.
     fn fit_hosts_to_launcher(&self, inner: &mut Layer) {
-        let is_users = inner.hosts.as_ref().is_some_and(|hosts| hosts.basis == Basis::Stated);
-        if let Some(used) = self
-            .num_nodes
-            .get()
-            .filter(|_| self.spans_hosts() && is_users && inner.node_rank.is_none())
+        if let Some(used) = self.num_nodes.get()
+            && self.spans_hosts()
+            && inner.hosts.is_stated()
+            && inner.node_rank.is_none()
         {
             inner.truncate_hosts(used);
         }
     }
 
-    fn forget_nodes(&mut self, inner: &Layer) {
-        if inner.started_by.is_none() && inner.role.is_none() && !self.has_one_process_per_node() {
-            self.traits.overruled_launcher =
-                self.started_by.as_ref().map(|launcher| launcher.name.clone());
-            if let (Some(launcher), Some(count), None) =
-                (&self.traits.overruled_launcher, &inner.num_nodes, &inner.node_rank)
-                && count.value > 1
-            {
-                self.warnings.push(format!(
-                    "{} overrules {launcher}, whose ranks on one node now share a rank; make the \
-                     numbers of nodes agree",
-                    count.source
-                ));
-            }
+    /// For a layer whose number of nodes discards a launcher's several ranks on this node.
+    fn note_overruled_launcher(&mut self, inner: &Layer) {
+        if inner.started_by.is_some() || inner.role.is_some() || self.has_one_process_per_node() {
+            return;
         }
-        if let (Some(outer), Some(count)) = (&self.num_nodes, &inner.num_nodes)
-            && inner.traits.configures_framework
-            && inner.started_by.is_none()
-            && !self.is_launcher()
-            && (count.value == 1 || count.value > outer.value && outer.value > 1)
+        let Some(launcher) = &self.started_by else { return };
+        self.traits.overruled_launcher = Some(launcher.name.clone());
+        if let Some(count) = &inner.num_nodes
+            && count.value > 1
+            && inner.node_rank.is_none()
         {
-            // Usually an image's default, which makes every node train alone or wait for ever.
             self.warnings.push(format!(
-                "{} sets the number of nodes to {}, though {} has {}; unset it unless that is \
-                 meant",
-                count.source, count.value, outer.source, outer.value
+                "{} overrules {}, whose ranks on one node now share a rank; make the numbers of \
+                 nodes agree",
+                count.source, launcher.name
             ));
         }
-        self.warnings.extend(self.lone_node_warning(inner));
-        let launcher = self
-            .role
-            .take()
-            .filter(|role| role.value == Role::Launcher && inner.num_nodes.get() != Some(1));
+    }
+
+    /// A framework's variable that shrinks the job to one node, or adds nodes to it, is usually an
+    /// image's default. It makes every node train alone, or wait for ever.
+    fn other_size_warning(&self, inner: &Layer) -> Option<String> {
+        if !inner.traits.configures_framework || inner.started_by.is_some() || self.is_launcher() {
+            return None;
+        }
+        let outer = self.num_nodes.as_ref()?;
+        let count = inner.num_nodes.as_ref()?;
+        let adds_nodes = count.value > outer.value && outer.value > 1;
+        if count.value != 1 && !adds_nodes {
+            return None;
+        }
+        Some(format!(
+            "{} sets the number of nodes to {}, though {} has {}; unset it unless that is meant",
+            count.source, count.value, outer.source, outer.value
+        ))
+    }
+
+    /// For a layer with another number of nodes, after which nothing about the old ones holds.
+    fn forget_nodes(&mut self, inner: &Layer) {
+        let stays_launcher = self.is_launcher() && inner.num_nodes.get() != Some(1);
+        if !stays_launcher {
+            self.role = None;
+        }
         self.forget_hosts();
         self.forget_ranks();
-        (self.role, self.role_index, self.node_rank) = (launcher, None, None);
-        (self.coordinator_host, self.coordinator_port) = (None, None);
-        (self.tf.obstacle, self.traits.allotted, self.traits.host_pattern) = (None, false, None);
+        self.role_index = None;
+        self.node_rank = None;
+        self.coordinator_host = None;
+        self.coordinator_port = None;
+        self.tf.obstacle = None;
+        self.traits.allotted = false;
+        self.traits.host_pattern = None;
         self.traits.has_chief = false;
         self.gaps.clear();
     }
 
     fn forget_hosts(&mut self) {
         self.forget_cluster();
-        (self.hosts, self.slots) = (None, None);
+        self.hosts = None;
+        self.slots = None;
         self.coordinator_host.take_if(|host| !host.is_given());
         self.listing = Listing::default();
     }
 
     fn forget_cluster(&mut self) {
-        if self.cluster.take().is_some() {
-            self.forget_ranks();
-            self.coordinator_port.take_if(|port| !port.is_given());
-            if self.role.take_if(|role| role.value.trains()).is_some() {
-                self.role_index = None;
-            }
+        self.task = None;
+        if self.cluster.take().is_none() {
+            return;
         }
+        self.forget_ranks();
+        self.coordinator_port.take_if(|port| !port.is_given());
+        if self.role.get().is_some_and(Role::trains) {
+            self.forget_role();
+        }
+    }
+
+    pub(super) fn forget_role(&mut self) {
+        self.role = None;
+        self.role_index = None;
         self.task = None;
     }
 
     pub(super) fn forget_ranks(&mut self) {
-        (self.world_size, self.rank, self.local_rank, self.local_size) = (None, None, None, None);
-        (self.started_by, self.layout) = (None, None);
+        self.world_size = None;
+        self.rank = None;
+        self.local_rank = None;
+        self.local_size = None;
+        self.started_by = None;
+        self.layout = None;
     }
 
     /// Role, index and rank describe one process. If a layer changes one, the rest are stale.
     fn forget_identity_changed_by(&mut self, inner: &Layer) {
-        let other_node = self.node_rank.contradicts(&inner.node_rank);
-        let outer_trains = self.role.get().is_none_or(Role::trains);
+        let is_other_node = self.node_rank.contradicts(&inner.node_rank);
+        let begins_to_train =
+            inner.node_rank.is_some() && self.role.get().is_some_and(|role| !role.trains());
         if inner.cluster.is_some() {
             self.forget_cluster();
         }
         if inner.started_by.is_some() {
-            if other_node && inner.hosts.is_none() {
-                // The launcher has numbered the nodes its own way.
-                self.forget_hosts();
-            }
-            self.coordinator_host.take_if(|host| inner.hosts.is_some() && !host.is_given());
-            // Only an outer trainit's can be stated here, and that was for its own node.
-            self.num_gpus.take_if(|gpus| gpus.basis == Basis::Stated);
-            self.forget_cluster();
-            let same_ranks = !self.rank.contradicts(&inner.rank)
-                && self.world_size.get() == inner.world_size.get();
-            if !same_ranks || self.started_by.is_none() {
-                self.forget_ranks();
-            }
-            (self.role, self.role_index) = (None, None);
-        } else if inner.role.get() == Some(Role::Launcher) {
+            self.forget_what_launcher_replaces(inner, is_other_node);
+        } else if inner.is_launcher() {
             self.forget_ranks();
-            (self.task, self.role_index) = (None, None);
-        } else if other_node || inner.node_rank.is_some() && !outer_trains {
-            if other_node && self.has_one_process_per_node() {
+            self.task = None;
+            self.role_index = None;
+        } else if is_other_node || begins_to_train {
+            if is_other_node && self.has_one_process_per_node() {
                 self.forget_ranks();
             }
-            (self.task, self.role, self.role_index) = (None, None, None);
+            self.forget_role();
         } else if self.role.contradicts(&inner.role)
             || self.role_index.contradicts(&inner.role_index)
         {
-            (self.task, self.role_index) = (None, None);
-            self.node_rank.take_if(|_| self.cluster.is_some());
-        }
-        if inner.role.get().is_some_and(|role| !role.trains() && role != Role::Launcher) {
-            self.node_rank = None;
-        }
-        if inner.node_rank.is_some() {
-            self.traits.host_pattern.take_if(|_| {
-                other_node
-                    || inner.num_nodes.as_ref().is_some_and(|count| count.basis == Basis::Read)
-            });
-        }
-    }
-
-    fn overlay(&mut self, mut inner: Layer) {
-        let is_named =
-            self.coordinator_host.value().is_some_and(|host| !address::is_loopback(host));
-        inner.coordinator_host.take_if(|host| {
-            is_named && host.basis != Basis::Stated && address::is_loopback(&host.value)
-        });
-        if let Some(launch) = inner.traits.launch_number {
-            self.traits.port_seed =
-                self.traits.port_seed.take().map(|job| job.map(|job| job.wrapping_add(launch)));
-        }
-
-        macro_rules! innermost_wins {
-            ($($($field:ident).+),+) => { $(self.$($field).+ = inner.$($field).+.or(self.$($field).+.take());)+ };
-        }
-        innermost_wins!(
-            id,
-            hosts,
-            num_nodes,
-            node_rank,
-            role,
-            role_index,
-            coordinator_host,
-            coordinator_port
-        );
-        innermost_wins!(
-            world_size, rank, local_rank, local_size, num_gpus, cluster, task, layout, slots,
-            started_by
-        );
-        innermost_wins!(
-            tf.port,
-            tf.obstacle,
-            traits.launching_node,
-            traits.port_seed,
-            traits.host_pattern
-        );
-        self.traits.distributed |= inner.traits.distributed;
-        self.traits.configures_framework |= inner.traits.configures_framework;
-        self.listing.only_coordinator_resolves |= inner.listing.only_coordinator_resolves;
-        self.listing.listed_for_mpirun |= inner.listing.listed_for_mpirun;
-        self.listing.lists_every_host |= inner.listing.lists_every_host;
-        self.listing.rank_0_may_be_anywhere |= inner.listing.rank_0_may_be_anywhere;
-        self.traits.outranks_frameworks |= inner.traits.outranks_frameworks;
-        self.traits.has_chief |= inner.traits.has_chief;
-        if !inner.tf.extras.is_empty() {
-            self.tf.extras = inner.tf.extras;
-        }
-        for platform in inner.platforms {
-            if !self.platforms.contains(&platform) {
-                self.platforms.push(platform);
+            self.task = None;
+            self.role_index = None;
+            if self.cluster.is_some() {
+                self.node_rank = None;
             }
         }
-        self.gaps.append(&mut inner.gaps);
-        self.warnings.append(&mut inner.warnings);
-
-        let (data, inner) = (self.data_mut(), Rc::unwrap_or_clone(inner.data));
-        overlay_named(&mut data.inputs, inner.inputs);
-        overlay_named(&mut data.outputs, inner.outputs);
-        overlay_named(&mut data.meta, inner.meta);
-        data.params = inner.params.or(data.params.take());
-        data.sagemaker = inner.sagemaker.or(data.sagemaker.take());
+        if inner.role.get().is_some_and(Role::is_auxiliary) {
+            self.node_rank = None;
+        }
+        let numbers_nodes_itself = inner.node_rank.is_some()
+            && inner.num_nodes.as_ref().is_some_and(|count| count.basis == Basis::Read);
+        if is_other_node || numbers_nodes_itself {
+            self.traits.host_pattern = None;
+        }
     }
-}
 
-/// Names count as the same if their variables would be.
-fn overlay_named(outer: &mut Named, mut inner: Named) {
-    if !outer.is_empty() {
-        let replaced: std::collections::HashSet<_> =
-            inner.keys().map(|name| variable_name(name)).collect();
-        outer.retain(|name, _: &mut Fact<_>| !replaced.contains(&variable_name(name)));
+    /// For a layer that says which launcher started this process as a rank.
+    fn forget_what_launcher_replaces(&mut self, inner: &Layer, is_other_node: bool) {
+        if inner.hosts.is_some() {
+            self.coordinator_host.take_if(|host| !host.is_given());
+        } else if is_other_node {
+            // The launcher has numbered the nodes its own way.
+            self.forget_hosts();
+        }
+        // Only an outer trainit can have stated the GPUs so far, and that was for its own node.
+        if self.num_gpus.is_stated() {
+            self.num_gpus = None;
+        }
+        self.forget_cluster();
+        let has_same_ranks =
+            !self.rank.contradicts(&inner.rank) && self.world_size.get() == inner.world_size.get();
+        if !has_same_ranks || self.started_by.is_none() {
+            self.forget_ranks();
+        }
+        self.forget_role();
     }
-    outer.append(&mut inner);
 }

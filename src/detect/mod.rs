@@ -1,11 +1,13 @@
 //! Finding the platforms, and merging their layers into one job.
 
+mod coordinator;
 mod inherited;
 mod locate;
 mod merge;
 pub mod mpirun;
 pub mod nesting;
 mod outer;
+mod overlay;
 mod platforms;
 mod settle;
 mod stated;
@@ -22,7 +24,7 @@ pub use time_limit::time_limit;
 use crate::base::error::Result;
 use crate::detect::nesting::{LayerMark, Outer};
 use crate::host::Host;
-use crate::job::{Basis, Fact, Job, Known, Layer, Role};
+use crate::job::{Fact, Job, Known, Layer, Role};
 
 pub const LOCAL: &str = "local";
 const WAY_PAST: &str = "set TRAINIT_PLATFORM=local (--platform local) to ignore the platform";
@@ -44,6 +46,7 @@ pub struct DetectOptions {
 
 pub struct Detection {
     pub job: Job,
+    /// The layers that were found, for any trainit beneath this one.
     pub layers: Vec<LayerMark>,
 }
 
@@ -56,8 +59,9 @@ pub fn detect(
     let found = find_layers(host, options, outer).map_err(|error| error.or_else_try(WAY_PAST))?;
     let marks = found.iter().map(|(mark, _)| mark.clone()).collect();
     let mut job = Job::default();
-    if let Some(wanted) =
-        options.platforms.as_ref().filter(|wanted| found.is_empty() && !wanted.contains(&LOCAL))
+    if let Some(wanted) = &options.platforms
+        && found.is_empty()
+        && !wanted.contains(&LOCAL)
     {
         job.warnings.push(format!(
             "none of the platforms {} was found; check TRAINIT_PLATFORM (--platform)",
@@ -66,7 +70,7 @@ pub fn detect(
     }
 
     let is_local_by_choice = options.platforms.as_ref().is_some_and(|wanted| wanted == &[LOCAL]);
-    let outer = outer.filter(|_| !is_local_by_choice);
+    let outer = if is_local_by_choice { None } else { outer };
     let mut layers = outer::arrange(host, outer, found)?;
     layers.extend(mpirun::hosts_layer(host, command));
     layers.push(stated::layer(host, &options.stated)?);
@@ -88,14 +92,15 @@ pub fn detect(
 
 /// Whether the command starts ranks that would all inherit this node's identity.
 fn starts_ranks(job: &Job, command: &[OsString]) -> bool {
-    mpirun::starts_ranks(command)
-        || job.num_nodes.get() > Some(1)
-            && (mpirun::wraps_mpirun(command) || sagemaker::toolkit_runs_mpirun(job, command))
+    if mpirun::starts_ranks(command) {
+        return true;
+    }
+    job.num_nodes.get() > Some(1)
+        && (mpirun::wraps_mpirun(command) || sagemaker::toolkit_runs_mpirun(job, command))
 }
 
 fn is_one_node_unasked(job: &Job) -> bool {
-    job.num_nodes.as_ref().is_some_and(|count| count.value == 1 && count.basis != Basis::Stated)
-        && !job.is_launcher()
+    job.num_nodes.get() == Some(1) && !job.num_nodes.is_stated() && !job.is_launcher()
 }
 
 fn find_layers(
@@ -104,10 +109,10 @@ fn find_layers(
     outer: Option<&Outer>,
 ) -> Result<Vec<(LayerMark, Layer)>> {
     let read = |name: &str, detect: Detect| -> Result<_> {
-        let is_wanted = options.platforms.as_ref().is_none_or(|wanted| wanted.contains(&name));
-        let Some(mut layer) = is_wanted.then(|| detect(host)).transpose()?.flatten() else {
+        if options.platforms.as_ref().is_some_and(|wanted| !wanted.contains(&name)) {
             return Ok(None);
-        };
+        }
+        let Some(mut layer) = detect(host)? else { return Ok(None) };
         layer.check_ranges()?;
         layer.platforms.push(name.to_owned());
         Ok(Some((LayerMark::of(name, &layer), layer)))

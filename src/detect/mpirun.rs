@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 
 use crate::base::words::base_name;
-use crate::detect::mpi::DEFAULT_HOSTFILES;
+use crate::detect::platforms::mpi::DEFAULT_HOSTFILES;
 use crate::host::Host;
 use crate::job::{Fact, HostSlots, Input, Layer, address};
 
@@ -58,8 +58,10 @@ pub fn wraps_mpirun(command: &[OsString]) -> bool {
 
 /// mpirun's own flags, without their dashes, each with its first value.
 pub fn flags(command: &[OsString]) -> Vec<(String, String)> {
-    let mut words =
-        command.iter().skip(1).filter(|_| is_mpirun(command)).map(|word| word.to_string_lossy());
+    if !is_mpirun(command) {
+        return Vec::new();
+    }
+    let mut words = command.iter().skip(1).map(|word| word.to_string_lossy());
     let mut flags = Vec::new();
     while let Some(flag) = words.next().filter(|word| word.starts_with('-') && word != "--") {
         let flag = flag.trim_start_matches('-');
@@ -67,12 +69,10 @@ pub fn flags(command: &[OsString]) -> Vec<(String, String)> {
             flags.push((flag.to_owned(), value.to_owned()));
             continue;
         }
-        let takes_value = [&HOST_FLAGS[..], &HOSTFILE_FLAGS, &TWO_VALUES]
-            .iter()
-            .any(|known| known.contains(&flag))
-            || ONE_VALUE.split(' ').any(|known| known == flag);
-        let value =
-            if takes_value { words.next().unwrap_or_default().into_owned() } else { String::new() };
+        let mut value = String::new();
+        if takes_value(flag) {
+            value = words.next().unwrap_or_default().into_owned();
+        }
         // Hydra also takes -genv NAME=value.
         if TWO_VALUES.contains(&flag) && !value.contains('=') {
             words.next();
@@ -82,26 +82,31 @@ pub fn flags(command: &[OsString]) -> Vec<(String, String)> {
     flags
 }
 
+fn takes_value(flag: &str) -> bool {
+    HOST_FLAGS.contains(&flag)
+        || HOSTFILE_FLAGS.contains(&flag)
+        || TWO_VALUES.contains(&flag)
+        || ONE_VALUE.split(' ').any(|known| known == flag)
+}
+
+/// Whether a program after a `:` has hosts of its own.
+fn later_program_has_hosts(command: &[OsString]) -> bool {
+    let mut words =
+        command.iter().skip_while(|word| *word != ":").map(|word| word.to_string_lossy());
+    words.any(|word| word.starts_with('-') && HOST_FLAGS.contains(&word.trim_start_matches('-')))
+}
+
 /// The hosts that mpirun is told to use. Judging a list that can't be read is left to mpirun.
 pub fn hosts_layer(host: &Host, command: &[OsString]) -> Option<Layer> {
-    let mut later_programs =
-        command.iter().skip_while(|word| *word != ":").map(|word| word.to_string_lossy());
-    if !is_mpirun(command)
-        || later_programs
-            .any(|word| word.starts_with('-') && HOST_FLAGS.contains(&word.trim_start_matches('-')))
-    {
+    if !is_mpirun(command) || later_program_has_hosts(command) {
         return None;
     }
     let flags = flags(command);
-    let values = |names: &[&str]| {
-        Vec::from_iter(
-            flags
-                .iter()
-                .filter(|(flag, _)| names.contains(&flag.as_str()))
-                .map(|(_, value)| value.as_str()),
-        )
+    let values_of = |names: &[&str]| -> Vec<&str> {
+        let given = flags.iter().filter(|(flag, _)| names.contains(&flag.as_str()));
+        given.map(|(_, value)| value.as_str()).collect()
     };
-    let listed = match (values(&HOST_FLAGS).as_slice(), values(&HOSTFILE_FLAGS).last()) {
+    let listed = match (values_of(&HOST_FLAGS).as_slice(), values_of(&HOSTFILE_FLAGS).last()) {
         ([], Some(path)) => host.users_file(&Input::new("mpirun's hostfile", path)).ok()?,
         ([], None) => host.users_file(&host.first_of(&DEFAULT_HOSTFILES)?).ok()?,
         (lists, _) => Input::new("mpirun --host", &lists.join(",")),
@@ -116,10 +121,9 @@ pub fn hosts_layer(host: &Host, command: &[OsString]) -> Option<Layer> {
 fn name_loopback(mut list: Fact<HostSlots>, host: &Host) -> Fact<HostSlots> {
     let hosts = &mut list.value.hosts;
     if !hosts.iter().all(|name| address::is_loopback(name)) {
-        hosts
-            .iter_mut()
-            .filter(|name| address::is_loopback(name))
-            .for_each(|name| *name = host.name());
+        for name in hosts.iter_mut().filter(|name| address::is_loopback(name)) {
+            *name = host.name();
+        }
     }
     list
 }

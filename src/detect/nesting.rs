@@ -5,16 +5,20 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::rc::Rc;
 
 use crate::base::env::Environment;
 use crate::base::json::Json;
 use crate::base::text::stable_hash;
-use crate::job::{Basis, Job, Known, Layer, Layout};
+use crate::job::{Basis, Cluster, Job, Known, Layer, Layout};
 
 pub const PRIVATE_VARIABLE: &str = "TRAINIT_JOB_PRIVATE";
+/// A longer list of slots is left out of the private variable.
+const SLOTS_BYTES: usize = 8192;
 
 /// torchrun sets these itself, perhaps to the very values that trainit had set.
 const TORCHRUNS_OWN: [&str; 6] = ["RANK", "WORLD_SIZE", "MASTER_", "LOCAL_", "GROUP_", "ROLE_"];
+/// How the private variable spells each basis. A default is not passed on.
 const BASES: [(Basis, &str); 4] = [
     (Basis::Stated, "stated"),
     (Basis::Read, "read"),
@@ -26,11 +30,19 @@ const BASES: [(Basis, &str); 4] = [
 #[derive(Debug, Clone, PartialEq)]
 pub struct LayerMark {
     pub platform: String,
+    /// A digest of the job's id. Empty if the layer has none.
     pub id: String,
+    /// A digest of the layer's facts.
     pub facts: String,
 }
 
 impl LayerMark {
+    /// Whether the two are of one platform, but of different jobs on it.
+    pub fn is_of_another_job(&self, other: &Self) -> bool {
+        let are_both_named = !self.id.is_empty() && !other.id.is_empty();
+        self.platform == other.platform && are_both_named && self.id != other.id
+    }
+
     pub fn of(platform: &str, layer: &Layer) -> Self {
         // --nproc may correct a launcher's local rank.
         let facts = layer
@@ -55,33 +67,21 @@ pub fn marks<'a>(
     layers: &[LayerMark],
     variables: impl Iterator<Item = (&'a String, &'a OsString)>,
 ) -> String {
-    let facts = job.shared_facts().into_iter().chain(job.own_facts()).filter_map(|(name, fact)| {
-        let basis = fact?.basis;
-        let (_, word) = BASES.iter().find(|(known, _)| *known == basis && name != "platforms")?;
-        Some((name, Json::from(*word)))
-    });
     let layer =
         |mark: &LayerMark| Json::array([&mark.platform, &mark.id, &mark.facts].map(String::as_str));
     let flag = |is_set: bool| if is_set { Json::Bool(true) } else { Json::Null };
+    let launcher = job.started_by.as_ref();
+    let slots = job.slots.as_deref().map(Layout::format_counts);
+    let has_ports = |cluster: &Rc<Cluster>| cluster.all().any(|(_, task)| task.port.is_some());
     let members = [
         ("set", Json::object(variables.map(|(name, value)| (name, digest(value).into())))),
         ("layers", Json::array(layers.iter().map(layer))),
-        ("facts", Json::object(facts)),
-        ("launcher", job.started_by.as_ref().map(|launcher| launcher.name.as_str()).into()),
-        ("starts", job.started_by.as_ref().map(|launcher| format!("{:?}", launcher.starts)).into()),
+        ("facts", bases_of_facts(job)),
+        ("launcher", launcher.map(|launcher| launcher.name.as_str()).into()),
+        ("starts", launcher.map(|launcher| launcher.starts.name()).into()),
         ("local_size", job.local_size.get().into()),
-        (
-            "slots",
-            job.slots.as_deref().map(Layout::format_counts).filter(|text| text.len() < 8192).into(),
-        ),
-        (
-            "cluster",
-            flag(
-                job.cluster
-                    .value()
-                    .is_some_and(|cluster| cluster.all().any(|(_, task)| task.port.is_some())),
-            ),
-        ),
+        ("slots", slots.filter(|text| text.len() < SLOTS_BYTES).into()),
+        ("cluster", flag(job.cluster.value().is_some_and(has_ports))),
         ("listed_for_mpirun", flag(job.listing.listed_for_mpirun)),
     ];
     let is_empty = |value: &Json| {
@@ -92,10 +92,24 @@ pub fn marks<'a>(
     Json::object(members.into_iter().filter(|(_, value)| !is_empty(value))).to_string()
 }
 
+/// How each of the job's facts is known.
+fn bases_of_facts(job: &Job) -> Json {
+    let mut bases = Vec::new();
+    for (name, fact) in job.shared_facts().into_iter().chain(job.own_facts()) {
+        if let Some(fact) = fact
+            && name != "platforms"
+            && let Some((_, word)) = BASES.iter().find(|(basis, _)| *basis == fact.basis)
+        {
+            bases.push((name, Json::from(*word)));
+        }
+    }
+    Json::object(bases)
+}
+
 /// A trainit further out.
 pub struct Outer {
     pub marks: Json,
-    /// The `TF_CONFIG` that it left in force.
+    /// The `TF_CONFIG` that the outer trainit left in force.
     pub tf_config: Option<OsString>,
 }
 
@@ -113,7 +127,9 @@ impl Outer {
         let run_id = "TORCHELASTIC_RUN_ID";
         let under_torchrun = env.contains_key(OsStr::new(run_id)) && !marked.contains(&run_id);
         for name in marked {
-            if !(under_torchrun && TORCHRUNS_OWN.iter().any(|start| name.starts_with(start))) {
+            let is_torchruns =
+                under_torchrun && TORCHRUNS_OWN.iter().any(|start| name.starts_with(start));
+            if !is_torchruns {
                 env.remove(OsStr::new(name));
             }
         }
@@ -131,7 +147,7 @@ impl Outer {
         layers.iter().filter_map(mark).collect()
     }
 
-    /// How it knew a fact, unless that was only a default.
+    /// How the outer trainit knew a fact, unless that was only a default.
     pub fn basis_of(&self, fact: &str) -> Option<Basis> {
         let word = self.marks.get("facts")?.get(fact)?.as_str()?;
         BASES.iter().find(|(_, known)| *known == word).map(|(basis, _)| *basis)

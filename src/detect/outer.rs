@@ -2,15 +2,15 @@
 
 use std::rc::Rc;
 
-use super::{LOCAL, tf_config};
+use super::LOCAL;
+use super::platforms::tf_config;
 use crate::base::error::Result;
 use crate::base::json::Json;
 use crate::base::text;
 use crate::detect::nesting::{LayerMark, Outer};
 use crate::host::Host;
 use crate::job::{
-    Fact, Input, Known, Layer, Layout, Named, RankLauncher, Role, Starts, VARIABLE_PREFIX,
-    variable_name,
+    Fact, Input, Known, Layer, Layout, Named, RankLauncher, Starts, VARIABLE_PREFIX, variable_name,
 };
 
 /// Orders the layers. The outer trainit has weighed those that it saw against its options, so it
@@ -22,42 +22,36 @@ pub fn arrange(
 ) -> Result<Vec<Layer>> {
     let known = outer.map(Outer::layers).unwrap_or_default();
     // A job that was submitted from another inherits its variables.
-    let is_another_job = found.iter().any(|(mark, _)| {
-        known.iter().any(|old| {
-            old.platform == mark.platform
-                && !old.id.is_empty()
-                && !mark.id.is_empty()
-                && old.id != mark.id
-        })
-    });
-    let Some(outer) = outer.filter(|_| !is_another_job) else {
-        return Ok(found.into_iter().map(|(_, layer)| layer).collect());
+    let is_another_job =
+        found.iter().any(|(mark, _)| known.iter().any(|old| old.is_of_another_job(mark)));
+    let outer = match outer {
+        Some(outer) if !is_another_job => outer,
+        _ => return Ok(found.into_iter().map(|(_, layer)| layer).collect()),
     };
 
     // On another host the same platform looks different, since files and variables are missing.
-    let has_moved = found.iter().any(|(mark, layer)| {
-        !known.contains(mark)
-            && layer.started_by.as_ref().is_some_and(|launcher| launcher.spans_hosts)
-    });
-    let (mut seen, mut new) = (Vec::new(), Vec::new());
+    let has_moved = found.iter().any(|(mark, layer)| !known.contains(mark) && layer.spans_hosts());
+    let mut layers = vec![data_layer(host)?];
+    let mut new_layers = Vec::new();
     for (mark, mut layer) in found {
-        let is_same_platform = known.iter().any(|old| old.platform == mark.platform);
-        if known.contains(&mark) || has_moved && is_same_platform && layer.started_by.is_none() {
+        let was_seen_elsewhere = has_moved
+            && layer.started_by.is_none()
+            && known.iter().any(|old| old.platform == mark.platform);
+        if known.contains(&mark) || was_seen_elsewhere {
+            // The outer trainit has given these.
             layer.warnings.clear();
-            seen.push(layer);
+            layers.push(layer);
         } else {
-            new.push(layer);
+            new_layers.push(layer);
         }
     }
-    Ok([data_layer(host)?]
-        .into_iter()
-        .chain(seen)
-        .chain([fact_layer(host, outer)?])
-        .chain(new)
-        .collect())
+    layers.push(fact_layer(host, outer)?);
+    layers.extend(new_layers);
+    Ok(layers)
 }
 
-/// Outermost, since a platform that is still in view has these under their original names.
+/// The outer trainit's inputs, outputs and hyperparameters. This layer is outermost, since a
+/// platform that is still in view has them under their original names.
 fn data_layer(host: &Host) -> Result<Layer> {
     let mut layer = Layer::default();
     let platforms = host.var("TRAINIT_JOB_PLATFORMS").map(|list| list.text).unwrap_or_default();
@@ -66,7 +60,8 @@ fn data_layer(host: &Host) -> Result<Layer> {
     let named =
         |kind: &str| -> Named { host.with_prefix(&format!("{VARIABLE_PREFIX}{kind}")).collect() };
     let data = layer.data_mut();
-    (data.inputs, data.outputs) = (named("INPUT_"), named("OUTPUT_"));
+    data.inputs = named("INPUT_");
+    data.outputs = named("OUTPUT_");
     data.meta = named("META_")
         .into_iter()
         .map(|(name, value)| (name.to_ascii_lowercase(), value))
@@ -77,23 +72,26 @@ fn data_layer(host: &Host) -> Result<Layer> {
     Ok(layer)
 }
 
+/// One of the outer trainit's facts, from its `TRAINIT_JOB_*` variable.
+fn inherit<T>(
+    host: &Host,
+    outer: &Outer,
+    name: &str,
+    parse: fn(&Input) -> Result<Fact<T>>,
+) -> Result<Option<Fact<T>>> {
+    let Some(basis) = outer.basis_of(name) else { return Ok(None) };
+    let fact = host.parse(&format!("{VARIABLE_PREFIX}{}", variable_name(name)), parse)?;
+    Ok(fact.map(|fact| fact.based_on(basis)))
+}
+
+/// What the outer trainit knew of the nodes and ranks.
 fn fact_layer(host: &Host, outer: &Outer) -> Result<Layer> {
-    fn inherit<T>(
-        host: &Host,
-        outer: &Outer,
-        name: &str,
-        parse: fn(&Input) -> Result<Fact<T>>,
-    ) -> Result<Option<Fact<T>>> {
-        let Some(basis) = outer.basis_of(name) else { return Ok(None) };
-        Ok(host
-            .parse(&format!("{VARIABLE_PREFIX}{}", variable_name(name)), parse)?
-            .map(|fact| fact.based_on(basis)))
-    }
     let number = |name| inherit(host, outer, name, Input::index);
     let text = |name| inherit(host, outer, name, |input| Ok(input.fact(input.text.clone())));
 
     let mut layer = Layer::default();
-    if let (Some(_), Some(config)) = (outer.marks.get("cluster"), &outer.tf_config)
+    if outer.marks.get("cluster").is_some()
+        && let Some(config) = &outer.tf_config
         && let Some(config) = Input::variable("TF_CONFIG", config)
     {
         layer = tf_config::read(&config)?;
@@ -109,23 +107,31 @@ fn fact_layer(host: &Host, outer: &Outer) -> Result<Layer> {
     layer.coordinator_host = text("coordinator_host")?;
     layer.coordinator_port = inherit(host, outer, "coordinator_port", Input::port)?;
     layer.world_size = inherit(host, outer, "world_size", Input::count)?;
-    (layer.rank, layer.local_rank, layer.num_gpus) =
-        (number("rank")?, number("local_rank")?, number("num_gpus")?);
+    layer.rank = number("rank")?;
+    layer.local_rank = number("local_rank")?;
+    layer.num_gpus = number("num_gpus")?;
+    read_private_facts(outer, &mut layer);
+    if layer.is_launcher() {
+        layer.traits.launching_node = layer.node_rank.get();
+    }
+    Ok(layer)
+}
 
+/// The facts that no public variable has.
+fn read_private_facts(outer: &Outer, layer: &mut Layer) {
     let private = |key| outer.marks.get(key).map(Json::plain);
-    let kinds = [Starts::Tasks, Starts::Ranks, Starts::FanOut];
-    let starts = kinds.into_iter().find(|kind| private("starts") == Some(format!("{kind:?}")));
-    layer.started_by = private("launcher")
-        .zip(starts)
-        .and_then(|(name, starts)| RankLauncher::exact(&name, starts));
+    let starts = private("starts").unwrap_or_default();
+    let starts = Starts::ALL.into_iter().find(|kind| kind.name() == starts);
+    layer.started_by = match (private("launcher"), starts) {
+        (Some(name), Some(starts)) => RankLauncher::exact(&name, starts),
+        _ => None,
+    };
     layer.local_size =
         private("local_size").and_then(|size| Input::new("the outer trainit", &size).count().ok());
-    let slots = private("slots").and_then(|slots| Layout::parse_counts(&slots));
-    layer.slots = slots
-        .filter(|slots| layer.hosts.value().is_some_and(|hosts| hosts.len() == slots.len()))
-        .map(Rc::from);
+    if let Some(slots) = private("slots").and_then(|slots| Layout::parse_counts(&slots))
+        && layer.hosts.value().is_some_and(|hosts| hosts.len() == slots.len())
+    {
+        layer.slots = Some(Rc::from(slots));
+    }
     layer.listing.listed_for_mpirun = private("listed_for_mpirun").is_some();
-    layer.traits.launching_node =
-        layer.node_rank.get().filter(|_| layer.role.get() == Some(Role::Launcher));
-    Ok(layer)
 }

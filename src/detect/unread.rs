@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use super::platforms::slurm;
+use super::platforms::slurm_step;
 use crate::base::text;
 use crate::host::Host;
 use crate::job::{Job, Known};
@@ -42,33 +42,37 @@ const PER_NODE: [&str; 4] =
 enum Sign {
     NodeCount,
     NodeRank,
-    /// These two count processes, of which one node may have several.
+    /// This and `Rank` count processes, of which one node may have several.
     WorldSize,
     Rank,
 }
 
 pub fn warning(job: &Job, host: &Host) -> Option<String> {
-    let signs: Vec<String> = host
-        .env
-        .iter()
-        // A number is short, and this spares nearly every variable the rest.
-        .filter(|(_, value)| value.len() < 12 && value.as_bytes().iter().any(u8::is_ascii_digit))
-        .filter_map(|(name, _)| host.var(name.to_str()?))
-        .filter(|variable| {
-            // An elastic job gives MIN:MAX.
-            let number = variable.text.rsplit(':').next().and_then(|most| most.parse().ok());
-            number.is_some_and(|number| hints_at_peers(&variable.name, number, job, host))
-        })
-        .map(|variable| format!("{}={}", variable.name, variable.text))
-        .collect();
-    (!signs.is_empty()).then(|| {
-        format!(
-            "found no other node, so this one trains alone, in spite of {}; set TRAINIT_NUM_NODES, \
-             TRAINIT_NODE_RANK and TRAINIT_COORDINATOR_HOST, or TRAINIT_NUM_NODES=1 if one node is \
-             meant",
-            text::some_of(&signs)
-        )
-    })
+    let mut signs = Vec::new();
+    for (name, value) in &host.env {
+        // A number is short, and this test spares nearly every variable the slower ones.
+        let may_be_number = value.len() < 12 && value.as_bytes().iter().any(u8::is_ascii_digit);
+        if may_be_number
+            && let Some(variable) = name.to_str().and_then(|name| host.var(name))
+            && let Some(number) = last_number(&variable.text)
+            && hints_at_peers(&variable.name, number, job, host)
+        {
+            signs.push(format!("{}={}", variable.name, variable.text));
+        }
+    }
+    if signs.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "found no other node, so this one trains alone, in spite of {}; set TRAINIT_NUM_NODES, \
+         TRAINIT_NODE_RANK and TRAINIT_COORDINATOR_HOST, or TRAINIT_NUM_NODES=1 if one node is meant",
+        text::some_of(&signs)
+    ))
+}
+
+/// A number, or the MAX of an elastic job's MIN:MAX.
+fn last_number(text: &str) -> Option<usize> {
+    text.rsplit(':').next()?.parse().ok()
 }
 
 fn hints_at_peers(name: &str, number: usize, job: &Job, host: &Host) -> bool {
@@ -80,7 +84,7 @@ fn hints_at_peers(name: &str, number: usize, job: &Job, host: &Host) -> bool {
         None => return false,
     };
     let found = PLATFORM_PREFIXES.iter().filter(|(platform, _)| {
-        job.has_platform(platform) || *platform == "slurm" && slurm::is_shell(host)
+        job.has_platform(platform) || (*platform == "slurm" && slurm_step::is_shell(host))
     });
     let mut weighed = found.flat_map(|(_, prefixes)| *prefixes).chain(&NEVER_SIGNS);
     is_hint && !weighed.any(|prefix| name.starts_with(prefix))
@@ -92,6 +96,7 @@ fn processes_here(job: &Job, host: &Host) -> usize {
     stated.chain(job.world_size.get()).max().unwrap_or(1).max(1)
 }
 
+/// What a variable of this name would count or number.
 fn sign(name: &str) -> Option<Sign> {
     let words: Vec<_> = name.split('_').filter(|word| !word.is_empty()).collect();
     if OTHER_THINGS.split(' ').any(|other| words.contains(&other)) {

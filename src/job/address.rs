@@ -44,7 +44,7 @@ impl Display for Address {
 /// `text` without its brackets, if it is an IPv6 address.
 pub fn ipv6(text: &str) -> Option<&str> {
     let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    (bare.contains(':') && bare.parse::<Ipv6Addr>().is_ok()).then_some(bare)
+    if bare.contains(':') && bare.parse::<Ipv6Addr>().is_ok() { Some(bare) } else { None }
 }
 
 /// Accepts only what can name a host. Names reach ssh's command line, so none starts with a dash.
@@ -68,8 +68,10 @@ pub fn ip(host: &str) -> Option<IpAddr> {
 }
 
 pub fn is_loopback(host: &str) -> bool {
-    let is_local = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified();
-    ip(host).map_or_else(|| first_label(host).eq_ignore_ascii_case("localhost"), is_local)
+    match ip(host) {
+        Some(ip) => ip.is_loopback() || ip.is_unspecified(),
+        None => first_label(host).eq_ignore_ascii_case("localhost"),
+    }
 }
 
 pub fn first_label(name: &str) -> &str {
@@ -86,25 +88,32 @@ pub fn split_ordinal(name: &str) -> Option<(&str, usize, &str)> {
 /// The one host called `name`, whatever the letter case or domain. The closest match wins.
 pub fn find_by_name(hosts: &[String], name: &str) -> Option<usize> {
     let name = name.trim_end_matches('.');
-    let extends = |long: &str, short: &str| {
-        long.split_at_checked(short.len())
-            .is_some_and(|(start, rest)| start.eq_ignore_ascii_case(short) && rest.starts_with('.'))
+    let exact = only(hosts, |host| host.trim_end_matches('.').eq_ignore_ascii_case(name));
+    // The dots of an IP address mark no domain.
+    if exact.is_some() || ip(name).is_some() {
+        return exact;
+    }
+    let only_name = |is_match: &dyn Fn(&str) -> bool| {
+        only(hosts, |host| {
+            let host = host.trim_end_matches('.');
+            is_match(host) && ip(host).is_none()
+        })
     };
-    let is_name = ip(name).is_none();
-    let tests: [&dyn Fn(&str) -> bool; 3] = [
-        &|host| host.eq_ignore_ascii_case(name),
-        &|host| is_name && (extends(host, name) || extends(name, host)) && ip(host).is_none(),
-        &|host| {
-            is_name
-                && first_label(host).eq_ignore_ascii_case(first_label(name))
-                && ip(host).is_none()
-        },
-    ];
-    tests.iter().find_map(|test| only(hosts, |host| test(host.trim_end_matches('.'))))
+    only_name(&|host| adds_domain(host, name) || adds_domain(name, host))
+        .or_else(|| only_name(&|host| first_label(host).eq_ignore_ascii_case(first_label(name))))
 }
 
-/// The place of the one host that passes `test`.
+/// Whether `long` is `short` with more labels after it.
+fn adds_domain(long: &str, short: &str) -> bool {
+    long.split_at_checked(short.len())
+        .is_some_and(|(start, rest)| start.eq_ignore_ascii_case(short) && rest.starts_with('.'))
+}
+
+/// The index of the host that passes `test`, if exactly one does.
 pub fn only(hosts: &[String], test: impl Fn(&str) -> bool) -> Option<usize> {
     let mut matches = hosts.iter().enumerate().filter(|(_, host)| test(host));
-    matches.next().filter(|_| matches.next().is_none()).map(|(place, _)| place)
+    match (matches.next(), matches.next()) {
+        (Some((index, _)), None) => Some(index),
+        _ => None,
+    }
 }

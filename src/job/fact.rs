@@ -8,11 +8,11 @@ pub enum Basis {
     Stated,
     /// A platform said so.
     Read,
-    /// It follows from other facts, and goes when they do.
+    /// The fact follows from others, and goes when they do.
     Derived,
-    /// It holds if the assumption in its source does.
+    /// The fact holds if the assumption that its source names does.
     Assumed,
-    /// Nobody said otherwise. An inner trainit doesn't inherit it.
+    /// Nobody said otherwise. An inner trainit doesn't inherit such a fact.
     Default,
 }
 
@@ -41,6 +41,7 @@ impl<T> Fact<T> {
         Fact { value, source: Rc::clone(&self.source), basis: self.basis }
     }
 
+    /// A fact that follows from this one.
     pub fn derive<U>(&self, value: U) -> Fact<U> {
         match self.basis {
             Basis::Stated | Basis::Read => self.with(value).based_on(Basis::Derived),
@@ -60,7 +61,7 @@ impl<T> Fact<T> {
         Fact { value: change(self.value), source: self.source, basis: self.basis }
     }
 
-    /// Whether someone gave it, as opposed to trainit working it out.
+    /// Whether someone gave the fact, as opposed to trainit working it out.
     pub fn is_given(&self) -> bool {
         matches!(self.basis, Basis::Stated | Basis::Read)
     }
@@ -77,7 +78,10 @@ pub trait Known<T> {
         self.value().copied()
     }
 
-    /// Whether both are known, and differ.
+    /// Whether the user gave the fact with an option.
+    fn is_stated(&self) -> bool;
+
+    /// Whether both facts are known, and differ.
     fn contradicts(&self, other: &Self) -> bool
     where
         T: PartialEq,
@@ -89,5 +93,9 @@ pub trait Known<T> {
 impl<T> Known<T> for Option<Fact<T>> {
     fn value(&self) -> Option<&T> {
         self.as_ref().map(|fact| &fact.value)
+    }
+
+    fn is_stated(&self) -> bool {
+        self.as_ref().is_some_and(|fact| fact.basis == Basis::Stated)
     }
 }

@@ -18,25 +18,29 @@ pub struct HostSlots {
 struct Tally {
     hosts: Vec<String>,
     slots: Vec<usize>,
-    places: HashMap<String, usize>,
+    /// Each host's index, by its name in lower case.
+    indices: HashMap<String, usize>,
+    /// Some host had a number of slots, or a second mention.
     is_counted: bool,
     bytes: usize,
 }
 
 impl Tally {
     fn add(&mut self, host: String, slots: Option<usize>) {
-        let place = *self.places.entry(host.to_ascii_lowercase()).or_insert(self.hosts.len());
-        self.is_counted |= slots.is_some() || place < self.hosts.len();
-        if place == self.hosts.len() {
+        let index = *self.indices.entry(host.to_ascii_lowercase()).or_insert(self.hosts.len());
+        let is_new = index == self.hosts.len();
+        if is_new {
             self.bytes += host.len();
             self.hosts.push(host);
             self.slots.push(0);
         }
-        self.slots[place] += slots.unwrap_or(1);
+        self.is_counted |= slots.is_some() || !is_new;
+        self.slots[index] += slots.unwrap_or(1);
     }
 
     fn finish(self) -> HostSlots {
-        HostSlots { hosts: self.hosts, slots: self.is_counted.then_some(self.slots) }
+        let slots = if self.is_counted { Some(self.slots) } else { None };
+        HostSlots { hosts: self.hosts, slots }
     }
 }
 
@@ -65,6 +69,7 @@ pub fn parse(text: &str) -> Result<HostSlots, String> {
 /// Takes a mention of a host, with the slots that it gives, if any.
 type Mention<'a> = &'a mut dyn FnMut(String, Option<usize>) -> Result<(), String>;
 
+/// Calls `mention` for each host, in the file's order and with its repeats.
 pub fn read(text: &str, mention: Mention) -> Result<(), String> {
     let mut mentions = 0;
     let mut counted = |host, slots| {
@@ -93,87 +98,129 @@ fn without_comment(line: &str) -> &str {
     content.split(" //").next().unwrap_or_default()
 }
 
+/// The words of a line that are still to be read.
+type Words<'a> = &'a [&'a str];
+
+/// A host or a range of hosts, with the settings that follow it.
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    hosts: &'a str,
+    slots: Option<usize>,
+    /// The slots were a number by itself, as in `host 4`.
+    has_bare_count: bool,
+}
+
 fn read_line(line: &str, is_only_line: bool, mention: Mention) -> Result<(), String> {
     let line = join_settings(line);
-    let is_number = |word: &str| word.bytes().all(|byte| byte.is_ascii_digit());
-    let is_setting = |word: &str| word.split(':').next().is_some_and(|start| start.contains('='));
-    let mut words = hostlist::items(&line).map(text::unquote).peekable();
-    let has_commas = line.contains([',', ';']);
-    let mut previous: Option<(&str, bool)> = None;
-    let mut entries = 0;
-    while let Some(word) = words.next() {
-        let (hosts, mut slots) = split_slots(word);
-        let is_alias = address::ip(hosts).is_some()
-            && slots.is_none()
-            && words
-                .peek()
-                .is_some_and(|next| next.starts_with(char::is_alphabetic) && !is_setting(next));
-        if is_number(hosts)
-            || hosts.eq_ignore_ascii_case("slots")
-            || is_alias && !line.contains(',')
+    let all_words: Vec<_> = hostlist::items(&line).map(text::unquote).collect();
+    let mut words = all_words.as_slice();
+    let mut previous: Option<Entry> = None;
+    let mut entry_count = 0;
+    while let Some((entry, rest)) = read_entry(&line, words)? {
+        words = rest;
+        entry_count += 1;
+        if let Some(before) = previous
+            && (before.slots.is_none() || entry.slots.is_none())
         {
-            return Err(format!("{} fits no hostfile's form", text::quoted(&line)));
-        }
-        let mut has_bare_count = false;
-        while let Some(next) = words.next_if(|next| is_setting(next) || is_number(next)) {
-            match next.split_once('=') {
-                Some((key, count)) if is_slot_key(key) => slots = Some(count),
-                None if slots.is_none() => (slots, has_bare_count) = (Some(next), true),
-                // Another setting, or part of one such as binding=user:0,1.
-                _ => {}
-            }
-        }
-        let count = |slots: &str| {
-            let count = slots.parse().ok().filter(|count| *count <= limits::PROCESSES);
-            count.ok_or_else(|| format!("{} is not a number of slots", text::quoted(slots)))
-        };
-        let slots = slots.map(count).transpose()?;
-        entries += 1;
-        if let Some((before, had_slots)) = previous.replace((hosts, slots.is_some()))
-            && !(had_slots && slots.is_some())
-        {
-            let is_column = match (is_only_line, has_commas) {
+            // Is this another host, or a second column about the one before?
+            let is_pair = entry_count == 2 && words.is_empty();
+            let may_be_column = match (is_only_line, line.contains([',', ';'])) {
                 (true, true) => false,
-                (true, false) => entries == 2 && words.peek().is_none() && describes(before, hosts),
-                (false, true) => describes(before, hosts),
-                (false, false) => !are_siblings(before, hosts),
+                (true, false) => is_pair && describes(before.hosts, entry.hosts),
+                (false, true) => describes(before.hosts, entry.hosts),
+                (false, false) => !are_siblings(before.hosts, entry.hosts),
             };
-            if is_column {
-                let (before, word) = (text::quoted(before), text::quoted(hosts));
-                return Err(format!("{word} may be another host, or may describe {before}"));
+            if may_be_column {
+                return Err(format!(
+                    "{} may be another host, or may describe {}",
+                    text::quoted(entry.hosts),
+                    text::quoted(before.hosts)
+                ));
             }
         }
-        let mut hosts = hostlist::expand(hosts)?.into_iter().filter(|_| slots != Some(0));
-        hosts.try_for_each(|host| mention(host, slots))?;
+        previous = Some(entry);
+
+        for host in hostlist::expand(entry.hosts)? {
+            if entry.slots != Some(0) {
+                mention(host, entry.slots)?;
+            }
+        }
         // After a count, LSF has another host and count, and Grid Engine a queue and a binding.
-        let mut rest = words.clone();
-        if has_bare_count
-            && !(rest.next().is_some_and(|next| !next.contains('@'))
-                && rest.next().is_some_and(is_number))
-        {
+        let goes_on = matches!(words, [host, count, ..] if !host.contains('@') && is_number(count));
+        if entry.has_bare_count && !goes_on {
             break;
         }
     }
     Ok(())
 }
 
+/// Reads the first entry of `words`, which are part of `line`. Also returns the words after it.
+fn read_entry<'a>(line: &str, words: Words<'a>) -> Result<Option<(Entry<'a>, Words<'a>)>, String> {
+    let Some((first, mut rest)) = words.split_first() else { return Ok(None) };
+    let (hosts, mut slots) = split_slots(first);
+    let is_name = |word: &&str| word.starts_with(char::is_alphabetic) && !is_setting(word);
+    let is_like_etc_hosts = address::ip(hosts).is_some()
+        && slots.is_none()
+        && rest.first().is_some_and(is_name)
+        && !line.contains(',');
+    if is_number(hosts) || hosts.eq_ignore_ascii_case("slots") || is_like_etc_hosts {
+        return Err(format!("{} fits no hostfile's form", text::quoted(line)));
+    }
+
+    let mut has_bare_count = false;
+    while let [word, after @ ..] = rest
+        && (is_setting(word) || is_number(word))
+    {
+        match word.split_once('=') {
+            Some((key, count)) if is_slot_key(key) => slots = Some(count),
+            None if slots.is_none() => {
+                slots = Some(word);
+                has_bare_count = true;
+            }
+            // Another setting, or part of one such as binding=user:0,1.
+            _ => {}
+        }
+        rest = after;
+    }
+    let slots = slots.map(parse_slots).transpose()?;
+    Ok(Some((Entry { hosts, slots, has_bare_count }, rest)))
+}
+
+fn parse_slots(word: &str) -> Result<usize, String> {
+    match word.parse() {
+        Ok(count) if count <= limits::PROCESSES => Ok(count),
+        _ => Err(format!("{} is not a number of slots", text::quoted(word))),
+    }
+}
+
+fn is_number(word: &str) -> bool {
+    word.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// `slots=2` is a setting, and `host:2:ifhn=x` is not.
+fn is_setting(word: &str) -> bool {
+    word.split(':').next().is_some_and(|start| start.contains('='))
+}
+
 /// Whether a host's name is followed by what looks like its address, interface or alias.
 fn describes(host: &str, word: &str) -> bool {
-    const INTERFACES: [&str; 8] = ["ib", "eth", "en", "em", "bond", "mlx", "hsn", "roce"];
-    let is_interface = |name: &str| {
-        let rests = INTERFACES.iter().filter_map(|start| name.strip_prefix(start));
-        rests
-            .map(|rest| rest.strip_prefix(['o', 'p', 's']).unwrap_or(rest))
-            .any(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
-    };
     let extends = |long: &str, short: &str| {
         let rest = long.strip_prefix(short).and_then(|rest| rest.strip_prefix(['.', '-']));
         rest.is_some_and(|rest| rest.starts_with(char::is_alphabetic))
     };
     address::ip(host).is_some() != address::ip(word).is_some()
-        || is_interface(word) && !is_interface(host)
+        || (is_interface(word) && !is_interface(host))
         || extends(word, host)
         || extends(host, word)
+}
+
+/// Whether `name` is like `ib0`, `eth1` or `enp3s0`.
+fn is_interface(name: &str) -> bool {
+    const STARTS: [&str; 8] = ["ib", "eth", "en", "em", "bond", "mlx", "hsn", "roce"];
+    STARTS.iter().filter_map(|start| name.strip_prefix(start)).any(|rest| {
+        let number = rest.strip_prefix(['o', 'p', 's']).unwrap_or(rest);
+        number.starts_with(|c: char| c.is_ascii_digit())
+    })
 }
 
 /// Names that differ only in their numbers, or addresses that differ only in their last part.
@@ -193,9 +240,10 @@ fn is_slot_key(key: &str) -> bool {
 fn join_settings(line: &str) -> String {
     let mut joined = String::with_capacity(line.len());
     for word in line.split_whitespace() {
-        let is_colon = |text: &str| text.ends_with(':') && !text.ends_with("::");
-        let opens = word.starts_with('=') || word.starts_with(':') && !word.starts_with("::");
-        if !(joined.is_empty() || joined.ends_with('=') || is_colon(&joined) || opens) {
+        // Two colons are part of an IPv6 address.
+        let follows_sign = joined.ends_with(['=', ':']) && !joined.ends_with("::");
+        let starts_with_sign = word.starts_with(['=', ':']) && !word.starts_with("::");
+        if !joined.is_empty() && !follows_sign && !starts_with_sign {
             joined.push(' ');
         }
         joined.push_str(word);
@@ -210,7 +258,7 @@ fn split_slots(word: &str) -> (&str, Option<&str>) {
         return (word, None);
     }
     let host_end = if word.starts_with('[') { word.find(']').unwrap_or(0) } else { 0 };
-    let Some(separator) = word[host_end..].find([':', '*']).map(|place| place + host_end) else {
+    let Some(separator) = word[host_end..].find([':', '*']).map(|offset| host_end + offset) else {
         return (word, None);
     };
     let slots = word[separator + 1..].split(':').next().filter(|slots| !slots.contains('='));

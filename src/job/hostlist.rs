@@ -29,7 +29,11 @@ pub fn expand(list: &str) -> Result<Vec<String>, String> {
 pub fn items(list: &str) -> impl Iterator<Item = &str> + Clone {
     let mut inside_brackets = false;
     let separates = move |c: char| {
-        inside_brackets = c == '[' || inside_brackets && c != ']';
+        match c {
+            '[' => inside_brackets = true,
+            ']' => inside_brackets = false,
+            _ => {}
+        }
         !inside_brackets && (c == ',' || c == ';' || c.is_whitespace())
     };
     list.split(separates).filter(|item| !item.is_empty())
@@ -52,7 +56,6 @@ pub fn numbered(
 #[derive(Default)]
 struct Expansion {
     hosts: Vec<String>,
-
     bytes: usize,
 }
 
@@ -60,19 +63,14 @@ impl Expansion {
     fn add_item(&mut self, item: &str) -> Result<(), String> {
         let (groups, suffix) =
             if address::ipv6(item).is_some() { (Vec::new(), item) } else { parse(item)? };
-        let sizes = groups.iter().map(|group| {
-            let sizes =
-                group.ranges.iter().map(|range| (range.last - range.first).saturating_add(1));
-            sizes.fold(0, u64::saturating_add)
-        });
-        let total = sizes.fold(1, u64::saturating_mul);
+        let total = groups.iter().map(Group::size).fold(1, u64::saturating_mul);
         if total > (limits::HOSTS - self.hosts.len()) as u64 {
             return Err(format!("more than the limit of {} hosts", limits::HOSTS));
         }
 
         let numbers: Vec<Vec<(u64, usize)>> = groups.iter().map(Group::numbers).collect();
         // In Slurm the last group varies fastest, then the first, then those between.
-        let speed_order = (0..groups.len()).map(|place| (place + groups.len() - 1) % groups.len());
+        let speed_order = (0..groups.len()).map(|index| (index + groups.len() - 1) % groups.len());
         let mut chosen = vec![0; groups.len()];
         let mut name = String::new();
         for mut serial in 0..total as usize {
@@ -98,15 +96,24 @@ impl Expansion {
 }
 
 impl Group<'_> {
+    /// How many numbers the ranges hold together.
+    fn size(&self) -> u64 {
+        let sizes = self.ranges.iter().map(|range| (range.last - range.first).saturating_add(1));
+        sizes.fold(0, u64::saturating_add)
+    }
+
+    /// Each number, with the width to pad it to.
     fn numbers(&self) -> Vec<(u64, usize)> {
         let each = |range: &Range| (range.first..=range.last).zip(std::iter::repeat(range.width));
         self.ranges.iter().flat_map(each).collect()
     }
 }
 
+/// Splits one name into its groups, and the text after the last.
 fn parse(item: &str) -> Result<(Vec<Group<'_>>, &str), String> {
     let unbalanced = || format!("{} has unbalanced brackets", text::quoted(item));
-    let (mut groups, mut rest) = (Vec::new(), item);
+    let mut groups = Vec::new();
+    let mut rest = item;
     while let Some((prefix, after)) = rest.split_once('[') {
         let (inside, after) = after.split_once(']').ok_or_else(unbalanced)?;
         if prefix.contains(']') || inside.contains('[') {
@@ -127,7 +134,7 @@ fn parse(item: &str) -> Result<(Vec<Group<'_>>, &str), String> {
 fn range(text: &str) -> Result<Range, String> {
     let number = |digits: &str| {
         let is_plain = digits.len() <= 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
-        digits.parse::<u64>().ok().filter(|_| is_plain)
+        if is_plain { digits.parse::<u64>().ok() } else { None }
     };
     let (first, last) = text.split_once('-').unwrap_or((text, text));
     match (number(first), number(last)) {

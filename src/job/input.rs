@@ -6,7 +6,11 @@ use std::fmt::Display;
 use crate::base::error::{Error, Result};
 use crate::base::json::{Json, Members};
 use crate::base::{limits, text};
-use crate::job::{Address, Fact, HostSlots, Role, address, hostfile, hostlist};
+use crate::job::address::{self, Address};
+use crate::job::fact::Fact;
+use crate::job::hostfile::{self, HostSlots};
+use crate::job::hostlist;
+use crate::job::role::Role;
 
 #[derive(Debug, Clone)]
 pub struct Input {
@@ -22,7 +26,7 @@ impl Input {
         let value = text::unquote(text::trim(&value));
         let is_link =
             ["tcp://", "udp://", "sctp://"].iter().any(|scheme| value.starts_with(scheme));
-        (!value.is_empty() && !is_link).then(|| Self::new(name, value))
+        if value.is_empty() || is_link { None } else { Some(Self::new(name, value)) }
     }
 
     pub fn new(name: &str, text: &str) -> Self {
@@ -70,15 +74,18 @@ impl Input {
     pub fn fixed_node_count(&self) -> Result<Option<Fact<usize>>> {
         let (least, most) = self.text.split_once(':').unwrap_or((&self.text, &self.text));
         let count = |text: &str| Self::new(&self.name, text.trim()).node_count();
-        let (least, most) = (count(least)?, count(most)?);
-        Ok((least.value == most.value).then_some(most))
+        let least = count(least)?;
+        let most = count(most)?;
+        Ok(if least.value == most.value { Some(most) } else { None })
     }
 
     pub fn role(&self) -> Result<Fact<Role>> {
-        let role = Role::parse(&self.text).map(|role| self.fact(role));
-        role.ok_or_else(|| {
-            self.fault("not a role", format!("give one of {}", Role::NAMES.join(", ")))
-        })
+        match Role::parse(&self.text) {
+            Some(role) => Ok(self.fact(role)),
+            None => {
+                Err(self.fault("not a role", format!("give one of {}", Role::NAMES.join(", "))))
+            }
+        }
     }
 
     pub fn port(&self) -> Result<Fact<u16>> {
@@ -94,6 +101,12 @@ impl Input {
         self.address_from(&self.text).map(|address| self.fact(address))
     }
 
+    /// The host of `host` or `host:port`.
+    pub fn host(&self) -> Result<Fact<String>> {
+        Ok(self.address()?.map(|address| address.host))
+    }
+
+    /// Parses `item`, which is part of this input.
     pub fn address_from(&self, item: &str) -> Result<Address> {
         Address::parse(item).map_err(|problem| self.fault(problem, "give HOST or HOST:PORT"))
     }
@@ -114,6 +127,11 @@ impl Input {
         if hosts.is_empty() { Err(self.fault("names no host", cure)) } else { Ok(hosts) }
     }
 
+    /// Slurm's syntax, with each host once.
+    pub fn distinct_hosts(&self) -> Result<Vec<String>> {
+        Ok(self.host_list()?.into_iter().collect::<HostSlots>().hosts)
+    }
+
     pub fn hostfile(&self) -> Result<Fact<HostSlots>> {
         let cure = "list one host a line, as HOST, HOST slots=N or HOST:N";
         let list = hostfile::parse(&self.text).map_err(|problem| self.fault(problem, cure))?;
@@ -128,8 +146,10 @@ impl Input {
             self.fault(format!("invalid JSON: {problem}"), "correct the JSON")
         })?;
         // Templates often encode a document twice.
-        let inner = json.as_str().and_then(|text| Json::parse(text).ok());
-        Ok(inner.filter(|inner| matches!(inner, Json::Object(_) | Json::Array(_))).unwrap_or(json))
+        match json.as_str().map(Json::parse) {
+            Some(Ok(inner @ (Json::Object(_) | Json::Array(_)))) => Ok(inner),
+            _ => Ok(json),
+        }
     }
 
     /// A JSON object; `null` and an empty file have no members.
@@ -146,8 +166,10 @@ impl Input {
         match self.json()? {
             Json::Null => Ok(Vec::new()),
             Json::Object(members) if members.len() <= limits::NAMED_VALUES => Ok(members),
-            Json::Object(_) => Err(self
-                .fault(format!("over the limit of {} keys", limits::NAMED_VALUES), "give fewer")),
+            Json::Object(_) => {
+                let problem = format!("over the limit of {} keys", limits::NAMED_VALUES);
+                Err(self.fault(problem, "give fewer"))
+            }
             _ => Err(self.fault("not a JSON object", r#"give {"name": value, ...}"#)),
         }
     }

@@ -27,26 +27,26 @@ impl Layout {
     /// The ranks on each node, if its slots are filled in order, round after round.
     pub fn deal(slots: &[usize], ranks: usize) -> Option<Vec<usize>> {
         let capacity = slots.iter().sum();
-        let (rounds, mut left) = (ranks.checked_div(capacity)?, ranks % capacity);
-        let take = |slots: &usize| {
-            let in_last_round = left.min(*slots);
+        let full_rounds = ranks.checked_div(capacity)?;
+        let mut left = ranks % capacity;
+        let mut counts = Vec::with_capacity(slots.len());
+        for &on_node in slots {
+            let in_last_round = left.min(on_node);
             left -= in_last_round;
-            rounds * slots + in_last_round
-        };
-        Some(slots.iter().map(take).collect())
+            counts.push(full_rounds * on_node + in_last_round);
+        }
+        Some(counts)
     }
 
     /// Reads Slurm's `2(x3),1`.
     pub fn parse_counts(text: &str) -> Option<Vec<usize>> {
         let mut counts = Vec::new();
         for item in text.split(',').map(str::trim) {
-            let (count, times) = match item.strip_suffix(')').and_then(|item| item.split_once("(x"))
-            {
-                Some((count, times)) => (count, times.parse().ok()?),
-                None => (item, 1),
-            };
-            let count = count.parse::<usize>().ok().filter(|count| *count <= limits::PROCESSES)?;
-            if times > limits::HOSTS - counts.len() {
+            let repeated = item.strip_suffix(')').and_then(|item| item.split_once("(x"));
+            let (count, times) = repeated.unwrap_or((item, "1"));
+            let count: usize = count.parse().ok()?;
+            let times: usize = times.parse().ok()?;
+            if count > limits::PROCESSES || times > limits::HOSTS - counts.len() {
                 return None;
             }
             counts.extend(std::iter::repeat_n(count, times));
@@ -73,11 +73,12 @@ impl Layout {
             }
             Order::Listed(nodes) => {
                 let mut filled = vec![0; self.counts.len()];
-                let place = |&node: &usize| {
+                let mut places = Vec::with_capacity(nodes.len());
+                for &node in nodes {
+                    places.push((node, filled[node]));
                     filled[node] += 1;
-                    (node, filled[node] - 1)
-                };
-                nodes.iter().map(place).collect()
+                }
+                places
             }
         }
     }

@@ -3,6 +3,7 @@
 pub mod address;
 mod cluster;
 mod fact;
+mod fan_out;
 pub mod hostfile;
 pub mod hostlist;
 mod input;
@@ -11,6 +12,7 @@ mod placement;
 mod ranks;
 mod role;
 mod summary;
+mod tasks;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -100,7 +102,7 @@ pub struct SageMakerConfig {
 pub struct RankLauncher {
     pub name: String,
     pub starts: Starts,
-    /// It starts ranks on other hosts, which inherit variables that describe its own.
+    /// The launcher starts ranks on other hosts, which inherit variables that describe its own.
     pub spans_hosts: bool,
     /// Open MPI 4 fills its own host first, wherever that stands in the list.
     pub own_host_first: bool,
@@ -116,13 +118,26 @@ pub enum Starts {
     FanOut,
 }
 
+impl Starts {
+    pub const ALL: [Self; 3] = [Self::Tasks, Self::Ranks, Self::FanOut];
+
+    /// Stored env files have these names, so they must not change.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tasks => "Tasks",
+            Self::Ranks => "Ranks",
+            Self::FanOut => "FanOut",
+        }
+    }
+}
+
 impl RankLauncher {
-    /// One that tells each rank which node it is on.
+    /// A launcher that tells each rank which node it is on.
     pub fn exact(name: &str, starts: Starts) -> Option<Self> {
         Some(Self { name: name.to_owned(), starts, spans_hosts: false, own_host_first: false })
     }
 
-    /// One whose ranks must work out their node for themselves.
+    /// A launcher whose ranks must work out their node for themselves.
     pub fn spanning(name: &str, starts: Starts) -> Option<Self> {
         Some(Self { name: name.to_owned(), starts, spans_hosts: true, own_host_first: false })
     }
@@ -134,7 +149,7 @@ pub struct Traits {
     pub distributed: bool,
     /// The platform sets up its own framework, so what the others lack is worth no warning.
     pub configures_framework: bool,
-    /// These variables are ones that scripts also set by hand.
+    /// The layer comes from variables that scripts also set by hand.
     pub is_copyable: bool,
     /// The platform's numbering of the nodes holds, since the variables that it sets for a
     /// framework count something else.
@@ -151,7 +166,7 @@ pub struct Traits {
     pub has_chief: bool,
     /// On nodes that jobs share, a number that differs between jobs, from which ports derive.
     pub port_seed: Option<Fact<u64>>,
-    /// Tells apart the launches within one such job.
+    /// Tells apart the launches within a job that has a `port_seed`.
     pub launch_number: Option<u64>,
     /// Hosts are named by their rank, between these two parts.
     pub host_pattern: Option<(String, String)>,
@@ -175,20 +190,22 @@ pub struct Listing {
 pub struct TfConventions {
     pub port: Option<u16>,
     pub extras: Members,
-    /// Why none must be built.
+    /// Why no `TF_CONFIG` may be built for this job.
     pub obstacle: Option<String>,
 }
 
 /// A file in which a platform expects the cause of a failure.
 pub struct FailureFile {
     pub path: PathBuf,
+    /// How many bytes the platform reads.
     pub limit: usize,
-    /// Otherwise the platform makes it, and only if it will read it.
+    /// If false, the platform creates the file, and only where it will read it.
     pub may_create: bool,
-    /// It may also tell of a stop after which the status was 0.
+    /// The file may also tell of a stop after which the status was 0.
     pub takes_stops: bool,
 }
 
+/// A fact that a framework may need, and that may be unknown.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Need {
     Hosts,
@@ -212,22 +229,21 @@ impl Job {
 
     /// Takes a count that the platform gives beside its host list, if the two agree.
     pub fn set_num_nodes(&mut self, count: Option<Fact<usize>>) -> Result<()> {
-        match (&self.hosts, count) {
-            (Some(hosts), Some(count)) if hosts.value.len() != count.value => Err(Error::new(
-                format!(
-                    "{} says {} nodes, but {} lists {}",
-                    count.source,
-                    count.value,
-                    hosts.source,
-                    hosts.value.len()
-                ),
-                "make them agree",
-            )),
-            (_, count) => {
-                self.num_nodes = count.or(self.num_nodes.take());
-                Ok(())
-            }
+        let Some(count) = count else { return Ok(()) };
+        if let Some(hosts) = &self.hosts
+            && hosts.value.len() != count.value
+        {
+            let problem = format!(
+                "{} says {} nodes, but {} lists {}",
+                count.source,
+                count.value,
+                hosts.source,
+                hosts.value.len()
+            );
+            return Err(Error::new(problem, "make them agree"));
         }
+        self.num_nodes = Some(count);
+        Ok(())
     }
 
     /// Moves a host to the front, where rank 0 is.
@@ -272,7 +288,12 @@ impl Job {
             Need::Hosts | Need::NumNodes | Need::WorldSize => "TRAINIT_HOSTS",
         };
         self.traits.distributed = true;
-        self.gaps.push((need, format!("{variable} is empty or not set; set it, or {option}")));
+        self.add_gap(need, format!("{variable} is empty or not set; set it, or {option}"));
+    }
+
+    /// Notes why a fact is unknown and how to supply it, in case something needs it.
+    pub fn add_gap(&mut self, need: Need, explanation: impl Into<String>) {
+        self.gaps.push((need, explanation.into()));
     }
 
     pub fn data_mut(&mut self) -> &mut Data {
@@ -310,14 +331,14 @@ impl Job {
 
     /// What is unknown, and the setting that would supply it.
     pub fn lacks(&self, need: Need) -> String {
-        // What gives a node its rank gives it its role too.
-        let is_cause = |gap: Need| {
-            gap == need || (gap, need) == (Need::NodeRank, Need::Role) && self.cluster.is_some()
-        };
-        let exact = self.gaps.iter().rfind(|(gap, _)| *gap == need);
-        if let Some((_, text)) = exact.or_else(|| self.gaps.iter().rfind(|(gap, _)| is_cause(*gap)))
-        {
-            return text.clone();
+        let gap_for = |need| self.gaps.iter().rfind(|(own, _)| *own == need);
+        let mut gap = gap_for(need);
+        if gap.is_none() && need == Need::Role && self.cluster.is_some() {
+            // In a cluster, what gives a node its rank gives it its role too.
+            gap = gap_for(Need::NodeRank);
+        }
+        if let Some((_, explanation)) = gap {
+            return explanation.clone();
         }
         String::from(match need {
             Need::Hosts => "the hosts are unknown; set TRAINIT_HOSTS",

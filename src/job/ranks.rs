@@ -2,15 +2,15 @@
 
 use std::rc::Rc;
 
-use super::{Basis, Fact, Job, Known, Layout, Need, RankLauncher, Role, Starts, Task};
+use super::{Basis, Fact, Job, Known, Layout, Need, RankLauncher, Starts};
 use crate::base::error::{Error, Result};
-use crate::base::limits;
 
 const IN_ORDER: &str = "the launcher filled the hosts in order";
 const CURE: &str =
     "set TRAINIT_HOSTS to the hosts in rank order, or TRAINIT_COORDINATOR_HOST to rank 0's";
 
 impl Job {
+    /// Whether this process is a rank of a launcher that runs on another host, or may.
     pub fn spans_hosts(&self) -> bool {
         self.started_by.as_ref().is_some_and(|launcher| launcher.spans_hosts)
     }
@@ -25,20 +25,21 @@ impl Job {
         self.has_ranks_from_torch_variables() && self.local_rank.get() == Some(0)
     }
 
+    /// Fills in the counts that follow where all ranks share a node, or each has its own.
     pub fn settle_rank_counts(&mut self) {
         if self.spans_hosts() {
             self.hosts = self.hosts.take().map(|hosts| hosts.assuming(IN_ORDER));
         }
         let Some(world) = self.world_size.clone() else { return };
-        if self.num_nodes.is_none()
-            && (world.value == 1 || self.local_size.get() == Some(world.value))
-        {
+        let are_all_here = world.value == 1 || self.local_size.get() == Some(world.value);
+        if self.num_nodes.is_none() && are_all_here {
             self.num_nodes = Some(world.derive(1));
         }
         if self.num_nodes.get() == Some(1) {
             self.local_size.get_or_insert(world.derive(world.value));
-            self.local_rank =
-                self.local_rank.take().or(self.rank.as_ref().map(|rank| rank.derive(rank.value)));
+            if let Some(rank) = &self.rank {
+                self.local_rank.get_or_insert(rank.derive(rank.value));
+            }
         } else if self.num_nodes.get() == Some(world.value)
             && self.local_rank.get().is_none_or(|rank| rank == 0)
         {
@@ -80,68 +81,70 @@ impl Job {
 
     /// Works out the ranks on each node, and drops an outer count that the ranks don't bear out.
     pub fn settle_layout(&mut self) {
-        let (Some(world), Some(nodes), None) =
-            (self.world_size.get(), self.num_nodes.clone(), &self.layout)
-        else {
+        if self.layout.is_some() || self.cluster.is_some() {
             return;
-        };
-        let Some(here) = self.local_size.get().filter(|_| self.cluster.is_none()) else { return };
+        }
+        let Some(world_size) = self.world_size.get() else { return };
+        let Some(local_size) = self.local_size.get() else { return };
+        let Some(nodes) = self.num_nodes.clone() else { return };
+
         let slots = self.slots.as_deref().filter(|slots| slots.len() == nodes.value);
         let capacity = slots.map(|slots| slots.iter().sum::<usize>());
-        let own_slots =
-            slots.zip(self.node_rank.get()).and_then(|(slots, node)| slots.get(node).copied());
-        let may_be_uneven = || slots.is_some_and(|slots| self.fits_uneven_deal(slots));
-        let counts = if capacity == Some(world) && own_slots == Some(here) {
-            slots.map(<[_]>::to_vec)
-        } else if world == nodes.value * here && !may_be_uneven() {
-            if let Some(hosts) = self.hosts.as_mut().filter(|hosts| hosts.basis == Basis::Assumed) {
-                hosts.source = format!("{}, {here} on each", hosts.source).into();
-            }
-            Some(vec![here; nodes.value])
-        } else {
-            None
-        };
-        let count_is_outers =
+        let own_slots = slots.zip(self.node_rank.get()).and_then(|(slots, node)| slots.get(node));
+        let fills_all_slots = capacity == Some(world_size) && own_slots == Some(&local_size);
+        let is_even = world_size == nodes.value * local_size
+            && !slots.is_some_and(|slots| self.fits_uneven_deal(slots));
+        let is_count_the_platforms =
             self.spans_hosts() && self.traits.allotted && !self.traits.launcher_counts_nodes;
-        if let Some(counts) = counts {
-            self.layout = Some(Rc::new(Layout::block(counts)));
-        } else if count_is_outers
-            && (world.saturating_sub(here) < nodes.value - 1
-                || capacity.is_some_and(|capacity| world < capacity))
-        {
-            // Some hosts may have no rank. The first one still has rank 0.
-            if let Some(hosts) = self.hosts.take() {
-                self.coordinator_host.get_or_insert(hosts.with(hosts.value[0].clone()));
+        let may_leave_hosts_empty = world_size.saturating_sub(local_size) < nodes.value - 1
+            || capacity.is_some_and(|capacity| world_size < capacity);
+
+        if fills_all_slots && let Some(slots) = slots {
+            self.layout = Some(Rc::new(Layout::block(slots.to_vec())));
+        } else if is_even {
+            if let Some(hosts) = &mut self.hosts
+                && hosts.basis == Basis::Assumed
+            {
+                hosts.source = format!("{}, {local_size} on each", hosts.source).into();
             }
-            self.num_nodes = None;
-            let gap = format!(
-                "{world} ranks may not use all {} nodes of {}; set TRAINIT_HOSTS to those in use",
-                nodes.value, nodes.source
-            );
-            self.gaps.push((Need::Hosts, gap));
+            self.layout = Some(Rc::new(Layout::block(vec![local_size; nodes.value])));
+        } else if is_count_the_platforms && may_leave_hosts_empty {
+            self.forget_allotted_nodes(world_size, &nodes);
         }
-        if count_is_outers {
+        if is_count_the_platforms {
             self.num_nodes = self.num_nodes.take().map(|count| count.assuming(IN_ORDER));
         }
+    }
+
+    /// For a launch that may have left some hosts without a rank. The first still has rank 0.
+    fn forget_allotted_nodes(&mut self, world_size: usize, nodes: &Fact<usize>) {
+        if let Some(hosts) = self.hosts.take() {
+            self.coordinator_host.get_or_insert(hosts.with(hosts.value[0].clone()));
+        }
+        self.num_nodes = None;
+        let gap = format!(
+            "{world_size} ranks may not use all {} nodes of {}; set TRAINIT_HOSTS to those in use",
+            nodes.value, nodes.source
+        );
+        self.add_gap(Need::Hosts, gap);
     }
 
     /// Whether dealing the ranks by these slots, round after round, is uneven, and yet would give
     /// this rank just what it sees.
     fn fits_uneven_deal(&self, slots: &[usize]) -> bool {
-        let fits = || {
-            let (node, local, here) =
-                (self.node_rank.get()?, self.local_rank.get()?, self.local_size.get()?);
-            let counts = Layout::deal(slots, self.world_size.get()?)?;
-            let (round, seat) = (local.checked_div(*slots.get(node)?)?, local % slots[node]);
-            let rank =
-                round * slots.iter().sum::<usize>() + slots[..node].iter().sum::<usize>() + seat;
-            Some(
-                self.rank.get()? == rank
-                    && counts[node] == here
-                    && counts.iter().any(|count| *count != here),
-            )
+        let Some(node) = self.node_rank.get() else { return false };
+        let Some(local_rank) = self.local_rank.get() else { return false };
+        let Some(counts) = self.world_size.get().and_then(|size| Layout::deal(slots, size)) else {
+            return false;
         };
-        fits().unwrap_or(false)
+        let Some(&own_slots @ 1..) = slots.get(node) else { return false };
+
+        let in_earlier_rounds = local_rank / own_slots * slots.iter().sum::<usize>();
+        let on_earlier_nodes: usize = slots[..node].iter().sum();
+        let rank = in_earlier_rounds + on_earlier_nodes + local_rank % own_slots;
+        self.rank.get() == Some(rank)
+            && self.local_size.get() == Some(counts[node])
+            && counts.iter().any(|count| *count != counts[node])
     }
 
     /// Fails where this rank can see that the coordinator is not rank 0's host, before all hang.
@@ -180,61 +183,5 @@ impl Job {
             return Err(Error::new(problem, CURE));
         }
         Ok(())
-    }
-
-    /// Turns a job of one process a node into one with `count` workers on each.
-    pub fn fan_out(&mut self, count: Fact<usize>) -> Result<()> {
-        let needed = |need| {
-            Error::new(format!("{} needs to number the workers", count.source), self.lacks(need))
-        };
-        let nodes = self.num_nodes.get().ok_or_else(|| needed(Need::NumNodes))?;
-        let trains = self.role.get().ok_or_else(|| needed(Need::Role))?.trains();
-        if trains && self.node_rank.is_none() {
-            return Err(needed(Need::NodeRank));
-        }
-        if nodes * count.value > limits::PROCESSES {
-            let problem = format!(
-                "{} makes {} processes, over the limit of {}",
-                count.source,
-                nodes * count.value,
-                limits::PROCESSES
-            );
-            return Err(Error::new(problem, "start fewer"));
-        }
-        let world = count.with(nodes * count.value).based_on(Basis::Read);
-        self.world_size =
-            Some(if nodes > 1 { world.assuming("every node starts as many") } else { world });
-        self.local_size = Some(count.with(count.value).based_on(Basis::Read));
-        (self.rank, self.local_rank) = (None, None);
-        self.layout = Some(Rc::new(Layout::block(vec![count.value; nodes])));
-        self.started_by = RankLauncher::exact(&count.source, Starts::FanOut);
-        if let Some(cluster) = &mut self.cluster {
-            cluster.value = Rc::new(cluster.value.fanned_out(count.value).map_err(|problem| {
-                Error::new(
-                    format!("{} with {}: {problem}", cluster.source, count.source),
-                    "leave free ports after each task's own",
-                )
-            })?);
-        }
-        Ok(())
-    }
-
-    /// One worker's view of a job that `fan_out` has prepared.
-    pub fn for_worker(&self, local_rank: usize) -> Self {
-        let mut job = self.clone();
-        let (Some(count), Some(node)) = (&self.local_size, self.node_rank.get()) else {
-            return job;
-        };
-        let rank = self.first_rank.unwrap_or(node * count.value) + local_rank;
-        let has_chief =
-            self.cluster.value().map_or(self.traits.has_chief, |cluster| !cluster.chief.is_empty());
-        let task = match rank.checked_sub(has_chief.into()) {
-            Some(index) => Task { role: Role::Worker, index },
-            None => Task { role: Role::Chief, index: 0 },
-        };
-        (job.rank, job.local_rank) = (Some(count.with(rank)), Some(count.with(local_rank)));
-        (job.role, job.role_index) = (Some(count.with(task.role)), Some(count.with(task.index)));
-        job.task = self.task.map(|_| task);
-        job
     }
 }

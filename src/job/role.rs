@@ -31,6 +31,11 @@ impl Role {
         Self::NAMES[self as usize]
     }
 
+    /// Whether the process works beside the trainers, and so has no node rank.
+    pub fn is_auxiliary(self) -> bool {
+        matches!(self, Self::Ps | Self::Evaluator | Self::Scheduler)
+    }
+
     pub fn trains(self) -> bool {
         matches!(self, Self::Chief | Self::Worker)
     }

@@ -23,10 +23,11 @@ pub fn is_part(name: &OsStr) -> bool {
 pub fn pack(entries: &Entries) -> Variables {
     let mut bytes = Vec::new();
     for (name, value) in entries {
-        let length = format!("{}:", name.len() + 1 + value.len());
-        bytes.extend(
-            [length.as_bytes(), name.as_bytes(), b"=", value.as_bytes()].into_iter().flatten(),
-        );
+        let length = name.len() + 1 + value.len();
+        bytes.extend_from_slice(format!("{length}:").as_bytes());
+        bytes.extend_from_slice(name.as_bytes());
+        bytes.push(b'=');
+        bytes.extend_from_slice(value.as_bytes());
     }
     bytes.push(b'.');
     let parts = bytes.chunks(PART_BYTES).enumerate();
@@ -39,11 +40,12 @@ pub fn pack(entries: &Entries) -> Variables {
 pub fn unpack<'a>(part: impl Fn(&str) -> Option<&'a OsString>) -> Option<Entries> {
     let parts = (0..).map_while(|number| part(&format!("{PREFIX}{number}")));
     let bytes: Vec<u8> = parts.flat_map(|part| part.as_bytes()).copied().collect();
-    let (mut rest, mut entries) = (bytes.as_slice(), Vec::new());
+    let mut entries = Vec::new();
+    let mut rest = bytes.as_slice();
     while !rest.starts_with(b".") {
-        let (length, after) = rest.split_at(rest.iter().position(|byte| *byte == b':')?);
-        let (entry, after) =
-            after[1..].split_at_checked(str::from_utf8(length).ok()?.parse().ok()?)?;
+        let colon = rest.iter().position(|byte| *byte == b':')?;
+        let length = str::from_utf8(&rest[..colon]).ok()?.parse().ok()?;
+        let (entry, after) = rest[colon + 1..].split_at_checked(length)?;
         entries.push(split_entry(entry)?);
         rest = after;
     }

@@ -21,11 +21,11 @@ const INIT: &str = "cmd=init pmi_version=1 pmi_subversion=1";
 const ABORT: &str = "cmd=abort exitcode=";
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// For mpirun. A host that arrives after the job's end would otherwise knock for 100 s.
-/// mpirun listens before it starts any, so a refusal means nothing else.
+/// A variable for mpirun, without which a host that arrives after the job's end would try to
+/// connect for 100 s. mpirun listens before it starts any host, so a refusal means nothing else.
 pub fn settings(host: &Host) -> Option<(String, OsString)> {
     const RETRIES: &str = "HYDRA_PROXY_RETRY_COUNT";
-    (!host.has(RETRIES)).then(|| (RETRIES.to_owned(), "0".into()))
+    if host.has(RETRIES) { None } else { Some((RETRIES.to_owned(), "0".into())) }
 }
 
 /// A rank's connection to Hydra.
@@ -33,11 +33,12 @@ pub struct Connection(File);
 
 impl Connection {
     pub fn of_rank(env: &Environment) -> Option<Self> {
-        // srun and Flux set PMI_FD too, but not this.
+        // srun and Flux set PMI_FD too, but only Hydra sets this variable.
         env.get(OsStr::new("MPI_LOCALRANKID"))?;
         let fd = env.get(OsStr::new("PMI_FD"))?.to_str()?.parse().ok()?;
         let file = descriptors::inherited_file(fd).ok()?;
-        file.metadata().ok()?.file_type().is_socket().then_some(Self(file))
+        let is_socket = file.metadata().ok()?.file_type().is_socket();
+        if is_socket { Some(Self(file)) } else { None }
     }
 
     /// Has mpirun exit with `status`. After `MPI_Finalize` nobody listens, and no rank is waiting.

@@ -13,7 +13,10 @@ impl Flavour {
     pub const ALL: [Self; 2] = [Self::OpenMpi, Self::Hydra];
 
     pub fn name(self) -> &'static str {
-        if self == Self::OpenMpi { "Open MPI" } else { "MPICH" }
+        match self {
+            Self::OpenMpi => "Open MPI",
+            Self::Hydra => "MPICH",
+        }
     }
 
     /// By what `--version` says: run bare, today's Open MPI no longer gives its name.
@@ -21,30 +24,33 @@ impl Flavour {
         let says = |words: [&str; 3]| words.iter().any(|word| said.contains(word));
         if says(["Open MPI", "OpenRTE", "PRRTE"]) {
             Some(Self::OpenMpi)
+        } else if says(["HYDRA", "MPICH", "Intel(R) MPI"]) {
+            Some(Self::Hydra)
         } else {
-            says(["HYDRA", "MPICH", "Intel(R) MPI"]).then_some(Self::Hydra)
+            None
         }
     }
 
     /// Flags for so many ranks on each host. No hostfile format suits both, but `host:count` does.
     pub fn flags(self, ranks: usize, placement: &[(String, usize)]) -> Vec<String> {
-        let hosts: Vec<_> =
-            placement.iter().map(|(host, count)| format!("{host}:{count}")).collect();
-        let (always, host_flag): (&[&str], _) = match self {
+        let mut flags = Vec::new();
+        if self == Self::OpenMpi {
             // Containers run as root, and a worker's threads need more than one core.
-            Self::OpenMpi => {
-                (&["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"], "--host")
-            }
-            Self::Hydra => (&[], "-hosts"),
-        };
-        let hosts = (!hosts.is_empty()).then(|| [host_flag.to_owned(), hosts.join(",")]);
-        always
-            .iter()
-            .map(|flag| (*flag).to_owned())
-            .chain(hosts.into_iter().flatten())
-            .chain(["-n".to_owned(), ranks.to_string()])
-            .chain(self.guard())
-            .collect()
+            let always = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"];
+            flags.extend(always.map(str::to_owned));
+        }
+        if !placement.is_empty() {
+            let host_flag = match self {
+                Self::OpenMpi => "--host",
+                Self::Hydra => "-hosts",
+            };
+            let hosts: Vec<_> =
+                placement.iter().map(|(host, count)| format!("{host}:{count}")).collect();
+            flags.extend([host_flag.to_owned(), hosts.join(",")]);
+        }
+        flags.extend(["-n".to_owned(), ranks.to_string()]);
+        flags.extend(self.guard());
+        flags
     }
 
     /// The words before a rank's trainit, which fail the job on a host where that does not run.

@@ -1,7 +1,7 @@
 //! The Ascend operator. For PyTorch its `RANK` counts pods, its sizes count NPUs, and its
 //! `LOCAL_RANK` lists all of a pod's local ranks.
 
-use super::{numbered, torch_env};
+use super::{numbered, torch_variables};
 use crate::base::error::Result;
 use crate::host::Host;
 use crate::job::{Input, Known, Layer, Need};
@@ -13,7 +13,7 @@ const OTHER_FRAMEWORKS: [[&str; 3]; 2] = [
 ];
 
 /// Whether PyTorch's variables are still the operator's, and not those of a launcher in the pod.
-pub fn set_torch_variables(host: &Host) -> bool {
+pub fn owns_torch_variables(host: &Host) -> bool {
     let text = |name| host.var(name).map(|variable| variable.text);
     let is_operators = match text("LOCAL_RANK").as_deref() {
         // The oldest releases may show no other sign.
@@ -25,32 +25,34 @@ pub fn set_torch_variables(host: &Host) -> bool {
     is_operators
         && host.has("RANK")
         && host.has("MASTER_ADDR")
-        && !torch_env::is_under_torchrun(host)
+        && !torch_variables::is_under_torchrun(host)
 }
 
 pub fn detect(host: &Host) -> Result<Option<Layer>> {
     let id = host.text("MINDX_TASK_ID");
-    let layer = match &id {
-        _ if set_torch_variables(host) => pytorch(host)?,
-        Some(_) => other_framework(host)?,
-        None => return Ok(None),
+    let layer = if owns_torch_variables(host) {
+        pytorch(host)?
+    } else if id.is_some() {
+        other_framework(host)?
+    } else {
+        return Ok(None);
     };
     Ok(Some(Layer { id, ..layer }))
 }
 
 fn pytorch(host: &Host) -> Result<Layer> {
     let mut layer = Layer::default();
-    torch_env::read_master(host, &mut layer)?;
+    torch_variables::read_master(host, &mut layer)?;
     layer.traits.outranks_frameworks = true;
     layer.set_missing(Need::NumNodes, "WORLD_SIZE or LOCAL_WORLD_SIZE");
     let has_npus = host.var("LOCAL_RANK").is_none_or(|list| list.text != "-1");
     if has_npus {
         layer.num_nodes = numbered::nodes_by_sizes(host)?;
     } else if host.parse("WORLD_SIZE", Input::index)?.get() > Some(0) {
-        // It shares rank 0 with the first worker, and is left out of the size.
+        // Such a pod shares rank 0 with the first worker, and is left out of the size.
         let gap = "LOCAL_RANK=-1 makes this a pod without NPUs, which doesn't train; give it NPUs, \
                    or set TRAINIT_EXPORT=none";
-        layer.gaps.push((Need::Role, gap.to_owned()));
+        layer.add_gap(Need::Role, gap);
         return Ok(layer);
     }
     layer.node_rank = host.parse("RANK", Input::index)?;
@@ -63,12 +65,12 @@ fn other_framework(host: &Host) -> Result<Layer> {
     if let Some([address, port, rank]) = OTHER_FRAMEWORKS.iter().find(|names| host.has(names[0])) {
         layer.set_coordinator(host.parse(address, Input::address)?);
         layer.coordinator_port = host.parse(port, Input::port)?;
-        match host.var("MS_ROLE").filter(|role| role.text != "MS_WORKER") {
-            Some(role) => layer.gaps.push((
-                Need::Role,
-                format!("MS_ROLE={} doesn't train; set TRAINIT_EXPORT=none", role.text),
-            )),
-            None => layer.node_rank = host.parse(rank, Input::index)?,
+        match host.var("MS_ROLE") {
+            Some(role) if role.text != "MS_WORKER" => {
+                let gap = format!("MS_ROLE={} doesn't train; set TRAINIT_EXPORT=none", role.text);
+                layer.add_gap(Need::Role, gap);
+            }
+            _ => layer.node_rank = host.parse(rank, Input::index)?,
         }
         layer.traits.distributed = true;
         layer.traits.configures_framework = true;

@@ -1,5 +1,6 @@
 //! AWS Batch. A multi-node job names its main node, which may have any index, and no others.
 
+use std::cmp::Ordering;
 use std::net::IpAddr;
 
 use super::add_meta;
@@ -16,8 +17,7 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
     let mut layer = Layer { id: Some(id.with(without_node)), ..Layer::default() };
     add_meta(host, &mut layer, "AWS_BATCH_JOB_", &["ATTEMPT", "ARRAY_INDEX"]);
     layer.num_nodes = host.parse("AWS_BATCH_JOB_NUM_NODES", Input::node_count)?;
-    layer.coordinator_host =
-        host.parse(MAIN_ADDRESS, Input::address)?.map(|main| main.map(|address| address.host));
+    layer.coordinator_host = host.parse(MAIN_ADDRESS, Input::host)?;
     let index = host.parse("AWS_BATCH_JOB_NODE_INDEX", Input::index)?;
     let main = host.parse("AWS_BATCH_JOB_MAIN_NODE_INDEX", Input::index)?;
     if layer.num_nodes.is_none() && index.is_none() {
@@ -33,7 +33,11 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
     }
     // The main node becomes rank 0, and those before it move up by one.
     let is_main = index.value == main.value;
-    let rank = if is_main { 0 } else { index.value + usize::from(index.value < main.value) };
+    let rank = match index.value.cmp(&main.value) {
+        Ordering::Less => index.value + 1,
+        Ordering::Equal => 0,
+        Ordering::Greater => index.value,
+    };
     layer.node_rank = Some(index.with(rank));
     layer.role = Some(main.with(if is_main { Role::Chief } else { Role::Worker }));
     layer.role_index = Some(index.with(rank.saturating_sub(1)));
@@ -51,13 +55,10 @@ fn own_address(host: &Host) -> Fact<String> {
     let in_name = first_label(&name)
         .strip_prefix("ip-")
         .and_then(|address| address.replace('-', ".").parse().ok());
-    match (
-        in_name.filter(|address| outward.is_empty() || outward.contains(address)),
-        outward.as_slice(),
-    ) {
-        (Some(address), _) | (None, &[address]) => {
-            Fact::read(address.to_string(), "the main node's own address")
-        }
-        _ => Fact::read(name, "the main node's own name"),
-    }
+    let address = match (in_name, outward.as_slice()) {
+        (Some(address), _) if outward.is_empty() || outward.contains(&address) => address,
+        (_, &[only]) => only,
+        _ => return Fact::read(name, "the main node's own name"),
+    };
+    Fact::read(address.to_string(), "the main node's own address")
 }

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::{add_meta, azure_batch, mpi};
+use super::{add_meta, azure_nodes, mpi, parse_first};
 use crate::base::error::Result;
-use crate::base::json::Json;
+use crate::base::json::{Json, Members};
 use crate::host::Host;
 use crate::job::{Fact, Input, Known, Layer, Named};
 
@@ -22,7 +22,7 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
     if !is_present(host) {
         return Ok(None);
     }
-    let mut layer = azure_batch::nodes(host)?;
+    let mut layer = azure_nodes::layer(host)?;
     layer.id = host.text("AZUREML_RUN_ID");
     layer.set_num_nodes(host.parse("AZUREML_NODE_COUNT", Input::node_count)?)?;
     if layer.num_nodes.is_none() {
@@ -30,13 +30,12 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
     }
     layer.node_rank = host.parse("NODE_RANK", Input::index)?.or(layer.node_rank);
     if layer.node_rank.get() == Some(0) && layer.num_nodes.is_none() && !host.has("WORLD_SIZE") {
-        // The variable is set in jobs of one node too.
+        // NODE_RANK is set in jobs of one node too.
         layer.node_rank = None;
     }
-    if let (None, Some(master)) =
-        (&layer.coordinator_host, host.first_of(&["MASTER_IP", "AZ_BATCHAI_MPI_MASTER_NODE"]))
-    {
-        layer.coordinator_host = Some(master.address()?.map(|address| address.host));
+    if layer.coordinator_host.is_none() {
+        let names = ["MASTER_IP", "AZ_BATCHAI_MPI_MASTER_NODE"];
+        layer.coordinator_host = parse_first(host, &names, Input::host)?;
     }
 
     add_meta(
@@ -48,16 +47,21 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
     let data = layer.data_mut();
     data.inputs = once_each(host.with_prefix("AZURE_ML_INPUT_").collect());
     data.outputs = once_each(host.with_prefix("AZURE_ML_OUTPUT_").collect());
-    let params = once_each(
-        host.with_prefix("AZUREML_PARAMETER_").chain(host.with_prefix("AZUREML_SWEEP_")).collect(),
-    );
-    let params: Vec<_> = params
-        .into_iter()
-        .map(|(name, text)| (name, Json::from(&*text.value.to_string_lossy())))
-        .collect();
-    data.params =
-        (!params.is_empty()).then(|| Fact::read(params, "AZUREML_PARAMETER_* and AZUREML_SWEEP_*"));
+    data.params = hyperparameters(host);
     Ok(Some(layer))
+}
+
+fn hyperparameters(host: &Host) -> Option<Fact<Members>> {
+    let variables =
+        host.with_prefix("AZUREML_PARAMETER_").chain(host.with_prefix("AZUREML_SWEEP_"));
+    let mut params = Members::new();
+    for (name, text) in once_each(variables.collect()) {
+        params.push((name, Json::from(&*text.value.to_string_lossy())));
+    }
+    if params.is_empty() {
+        return None;
+    }
+    Some(Fact::read(params, "AZUREML_PARAMETER_* and AZUREML_SWEEP_*"))
 }
 
 /// Azure ML starts the same number of MPI ranks on every node.
@@ -67,7 +71,10 @@ fn nodes_by_ranks(host: &Host) -> Result<Option<Fact<usize>>> {
     else {
         return Ok(None);
     };
-    Ok(world.value.is_multiple_of(local.value).then(|| world.derive(world.value / local.value)))
+    if !world.value.is_multiple_of(local.value) {
+        return Ok(None);
+    }
+    Ok(Some(world.derive(world.value / local.value)))
 }
 
 /// Drops the upper-case copy that Azure ML adds of a name.

@@ -1,10 +1,10 @@
 //! Azure Batch AI: TensorFlow tasks, PyTorch or Caffe2 processes, or one command for all nodes.
 
-use super::{add_meta, azure_batch, azureml, read_hostfile};
+use super::{add_meta, azure_nodes, azureml, read_hostfile};
 use crate::base::error::Result;
 use crate::base::limits;
 use crate::host::Host;
-use crate::job::{Cluster, Input, Known, Layer, Need, RankLauncher, Role, Starts};
+use crate::job::{Cluster, Fact, Input, Known, Layer, Need, RankLauncher, Role, Starts};
 
 const PREFIX: &str = "AZ_BATCHAI_";
 const META: [&str; 9] = [
@@ -42,9 +42,8 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
         Some(workers) => tensorflow_tasks(host, &workers)?,
         None if host.has("AZ_BATCHAI_PS_HOSTS") => {
             let mut layer = Layer::default();
-            [Need::Role, Need::NumNodes]
-                .into_iter()
-                .for_each(|need| layer.set_missing(need, "AZ_BATCHAI_WORKER_HOSTS"));
+            layer.set_missing(Need::Role, "AZ_BATCHAI_WORKER_HOSTS");
+            layer.set_missing(Need::NumNodes, "AZ_BATCHAI_WORKER_HOSTS");
             layer
         }
         None => other_processes(host)?,
@@ -56,10 +55,9 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
     let data = layer.data_mut();
     data.inputs = host.with_prefix("AZ_BATCHAI_INPUT_").collect();
     data.outputs = host.with_prefix("AZ_BATCHAI_OUTPUT_").collect();
-    let previous = host.with_prefix("AZ_BATCHAI_PREV_OUTPUT_");
-    data.meta.extend(
-        previous.map(|(name, path)| (format!("prev_output_{}", name.to_ascii_lowercase()), path)),
-    );
+    for (name, path) in host.with_prefix("AZ_BATCHAI_PREV_OUTPUT_") {
+        data.meta.insert(format!("prev_output_{}", name.to_ascii_lowercase()), path);
+    }
     Ok(Some(layer))
 }
 
@@ -84,7 +82,7 @@ fn tensorflow_tasks(host: &Host, workers: &Input) -> Result<Layer> {
 }
 
 fn other_processes(host: &Host) -> Result<Layer> {
-    let mut layer = azure_batch::nodes(host)?;
+    let mut layer = azure_nodes::layer(host)?;
     if let Some(variable) = host.var("AZ_BATCHAI_MPI_HOST_FILE") {
         let mut from_file = Layer { own_names: layer.own_names.clone(), ..Layer::default() };
         read_hostfile(host, &variable, &mut from_file)?;
@@ -93,22 +91,19 @@ fn other_processes(host: &Host) -> Result<Layer> {
         }
     }
     let is_distributed = layer.num_nodes.get().map_or(layer.traits.distributed, |count| count > 1);
-    match (host.parse("AZ_BATCHAI_TASK_INDEX", Input::index)?, &layer.num_nodes) {
+    match host.parse("AZ_BATCHAI_TASK_INDEX", Input::index)? {
         _ if host.has("TF_CONFIG") => {}
-        (Some(rank), nodes) if is_distributed || rank.value > 0 => {
+        Some(rank) if is_distributed || rank.value > 0 => {
             // No variable has the job's processCount, which is the node count unless the user chose.
-            let by_default = nodes
-                .clone()
-                .map(|count| count.assuming("one process a node, unless WORLD_SIZE is set"));
+            let assumption = "one process a node, unless WORLD_SIZE is set";
+            let by_default = layer.num_nodes.clone().map(|count| count.assuming(assumption));
             layer.world_size = host.parse("WORLD_SIZE", Input::count)?.or(by_default);
             layer.rank = Some(rank);
             layer.started_by = RankLauncher::exact("Batch AI", Starts::Tasks);
         }
-        (None, _) if is_distributed => {
-            layer.role = Some(crate::job::Fact::read(
-                Role::Launcher,
-                "no AZ_BATCHAI_TASK_INDEX: a custom toolkit",
-            ));
+        None if is_distributed => {
+            let source = "no AZ_BATCHAI_TASK_INDEX: a custom toolkit";
+            layer.role = Some(Fact::read(Role::Launcher, source));
         }
         _ => {}
     }

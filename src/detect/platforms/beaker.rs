@@ -1,8 +1,7 @@
 //! Beaker's replicas, which are one job only if they have a leader.
 
-use super::{add_meta, numbered};
+use super::{add_meta, numbered, port_seed};
 use crate::base::error::Result;
-use crate::base::text::stable_hash;
 use crate::host::Host;
 use crate::job::{Input, Known, Layer};
 
@@ -24,8 +23,11 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
     }
     layer.id = host.text("BEAKER_WORKLOAD_ID").or_else(|| host.text("BEAKER_EXPERIMENT_ID"));
     // A leader needs the host's network, which other jobs share.
-    let shared_id = layer.id.as_ref().filter(|_| host.has(LEADER));
-    layer.traits.port_seed = shared_id.map(|id| id.with(stable_hash(id.value.as_bytes())));
+    if let Some(id) = &layer.id
+        && host.has(LEADER)
+    {
+        layer.traits.port_seed = port_seed(id, "");
+    }
     layer.num_gpus = numbered::gpus(host, "BEAKER_ASSIGNED_GPU_COUNT")?;
     add_meta(host, &mut layer, "BEAKER_", &["REPLICA_RANK", "REPLICA_COUNT"]);
     Ok(Some(layer))

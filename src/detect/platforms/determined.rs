@@ -18,7 +18,7 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
             let gap = format!(
                 "{RENDEZVOUS} is not written yet; name trainit in the experiment's entrypoint"
             );
-            layer.gaps.push((Need::NumNodes, gap));
+            layer.add_gap(Need::NumNodes, gap);
         }
         // A notebook, a shell or a command.
         None => return Ok(None),

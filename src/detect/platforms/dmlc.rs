@@ -6,24 +6,31 @@ use crate::job::{Cluster, Input, Known, Layer, Role};
 
 pub fn detect(host: &Host) -> Result<Option<Layer>> {
     let mut layer = Layer::default();
-    let (address, port) =
-        match (host.var("DMLC_ROLE"), host.var("DMLC_PS_ROOT_URI"), host.var("DMLC_TRACKER_URI")) {
-            (Some(role), Some(scheduler), _) => {
-                read_parameter_server_job(host, &role, &mut layer)?;
-                (scheduler, "DMLC_PS_ROOT_PORT")
-            }
-            (_, _, Some(tracker)) if host.has("DMLC_TASK_ID") => {
-                // DMLC_NUM_WORKER counts processes, so it gives no number of nodes.
-                layer.node_rank = host.parse("DMLC_TASK_ID", Input::index)?;
-                (tracker, "DMLC_TRACKER_PORT")
-            }
-            _ => return Ok(None),
-        };
-    layer.set_coordinator(Some(address.address()?));
-    layer.coordinator_port = host.parse(port, Input::port)?.or(layer.coordinator_port);
+    if let Some(role) = host.var("DMLC_ROLE")
+        && let Some(scheduler) = host.var("DMLC_PS_ROOT_URI")
+    {
+        read_parameter_server_job(host, &role, &mut layer)?;
+        read_coordinator(host, &scheduler, "DMLC_PS_ROOT_PORT", &mut layer)?;
+    } else if let Some(tracker) = host.var("DMLC_TRACKER_URI")
+        && host.has("DMLC_TASK_ID")
+    {
+        // DMLC_NUM_WORKER counts processes, so it gives no number of nodes.
+        layer.node_rank = host.parse("DMLC_TASK_ID", Input::index)?;
+        read_coordinator(host, &tracker, "DMLC_TRACKER_PORT", &mut layer)?;
+    } else {
+        return Ok(None);
+    }
     layer.traits.distributed = true;
     layer.traits.configures_framework = true;
     Ok(Some(layer))
+}
+
+fn read_coordinator(host: &Host, address: &Input, port: &str, layer: &mut Layer) -> Result<()> {
+    layer.set_coordinator(Some(address.address()?));
+    if let Some(port) = host.parse(port, Input::port)? {
+        layer.coordinator_port = Some(port);
+    }
+    Ok(())
 }
 
 fn read_parameter_server_job(host: &Host, role: &Input, layer: &mut Layer) -> Result<()> {

@@ -24,7 +24,8 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
     let names = names.collect::<Result<Vec<_>>>()?;
     // An instance without a private address leaves its line empty.
     let lines = host.raw(ADDRESSES).unwrap_or_default().to_string_lossy().split('\n').count();
-    if names.is_empty() || names.len() < lines && layer.num_nodes.get() == Some(lines) {
+    let has_empty_line = names.len() < lines && layer.num_nodes.get() == Some(lines);
+    if names.is_empty() || has_empty_line {
         layer.set_missing(Need::Hosts, &format!("a line of {ADDRESSES}"));
     } else {
         numbered::set_node_names(&mut layer, list.fact(names))?;

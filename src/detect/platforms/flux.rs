@@ -1,7 +1,7 @@
 //! A Flux task. It is told its rank, but neither the hosts nor its node's index.
 
+use super::port_seed;
 use crate::base::error::Result;
-use crate::base::text::stable_hash;
 use crate::host::Host;
 use crate::job::{Input, Layer, RankLauncher, Starts};
 
@@ -10,7 +10,10 @@ pub fn is_task(host: &Host) -> bool {
 }
 
 pub fn detect(host: &Host) -> Result<Option<Layer>> {
-    let Some(id) = host.text("FLUX_JOB_ID").filter(|_| is_task(host)) else { return Ok(None) };
+    let Some(id) = host.text("FLUX_JOB_ID") else { return Ok(None) };
+    if !is_task(host) {
+        return Ok(None);
+    }
     let mut layer = Layer {
         num_nodes: host.parse("FLUX_JOB_NNODES", Input::node_count)?,
         world_size: host.parse("FLUX_JOB_SIZE", Input::count)?,
@@ -19,7 +22,7 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
         started_by: RankLauncher::spanning("flux run", Starts::Tasks),
         ..Layer::default()
     };
-    layer.traits.port_seed = Some(id.with(stable_hash(id.value.as_bytes())));
+    layer.traits.port_seed = port_seed(&id, "");
     layer.id = Some(id);
     Ok(Some(layer))
 }

@@ -18,23 +18,21 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
     add_meta(host, &mut layer, "BATCH_", &["TASK_INDEX", "TASK_COUNT"]);
     let Some(hostfile) = host.var("BATCH_HOSTS_FILE") else { return Ok(Some(layer)) };
 
-    let (index, count) = (index.index()?, count.count()?);
+    let index = index.index()?;
+    let count = count.count()?;
     read_hostfile(host, &hostfile, &mut layer)?;
     layer.set_num_nodes(host.parse("BATCH_NODE_COUNT", Input::node_count)?)?;
-    layer.coordinator_host = host
-        .parse("BATCH_MAIN_NODE_HOSTNAME", Input::address)?
-        .map(|main| main.map(|main| main.host));
-    let main = layer
-        .hosts
-        .value()
-        .zip(layer.coordinator_host.value())
-        .and_then(|(hosts, main)| find_by_name(hosts, main));
-    layer.put_first(main.unwrap_or(0));
+    layer.coordinator_host = host.parse("BATCH_MAIN_NODE_HOSTNAME", Input::host)?;
+    if let (Some(hosts), Some(main)) = (layer.hosts.value(), layer.coordinator_host.value())
+        && let Some(main_node) = find_by_name(hosts, main)
+    {
+        layer.put_first(main_node);
+    }
     // The file's order is not promised to be that of the indexes, so the file comes first.
-    let listed = layer.hosts.value().and_then(|hosts| layer.find_self(hosts, host));
-    layer.node_rank = listed.or(host.parse("BATCH_NODE_INDEX", Input::index)?);
+    layer.node_rank = layer.find_own_host(host).or(host.parse("BATCH_NODE_INDEX", Input::index)?);
     if layer.num_nodes.get().is_some_and(|nodes| nodes < count.value) {
-        (layer.rank, layer.world_size) = (Some(index), Some(count));
+        layer.rank = Some(index);
+        layer.world_size = Some(count);
         layer.started_by = RankLauncher::exact("Google Cloud Batch", Starts::Tasks);
     } else if layer.node_rank.is_none() && layer.num_nodes.get() == Some(count.value) {
         layer.node_rank = Some(index.assuming("tasks are numbered in the order of the hosts"));

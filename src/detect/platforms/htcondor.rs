@@ -15,7 +15,8 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
     layer.check_ranges()?;
     let gap = "the job ad (_CONDOR_JOB_AD) gives no usable list of hosts; set TRAINIT_HOSTS or \
                TRAINIT_COORDINATOR_HOST";
-    layer.gaps.extend([Need::Hosts, Need::Coordinator].map(|need| (need, gap.to_owned())));
+    layer.add_gap(Need::Hosts, gap);
+    layer.add_gap(Need::Coordinator, gap);
     // The ad is a help and no promise, so one that can't be read stops nothing.
     let ad = host.var("_CONDOR_JOB_AD").and_then(|path| host.file_named_by(&path).ok()?);
     let Some(ad) = ad else { return Ok(Some(layer)) };
@@ -32,7 +33,7 @@ pub fn attribute<'a>(ad: &'a Input, name: &str) -> Option<&'a str> {
     Some(text::unquote(value.trim()))
 }
 
-/// From slot names such as `slot1_1@exec-07.example`.
+/// Each node's machine, from slot names such as `slot1_1@exec-07.example`.
 fn machines(ad: &Input) -> Option<Fact<Vec<String>>> {
     let slots = attribute(ad, "AllRemoteHosts").or_else(|| attribute(ad, "RemoteHosts"))?;
     let names = text::items(slots).map(|slot| host_name(slot.rsplit('@').next()?).ok());

@@ -5,14 +5,18 @@ use crate::host::Host;
 use crate::job::{Input, Layer};
 
 pub fn detect(host: &Host) -> Result<Option<Layer>> {
-    // Without the prefix the names are so common that only all four together mean anything.
-    let is_complete = |prefix: &&str| {
-        ["COORDINATOR_ADDRESS", "NUM_PROCESSES", "PROCESS_ID"]
-            .iter()
-            .all(|name| host.has(&format!("{prefix}{name}")))
-            && (!prefix.is_empty() || host.has("COORDINATOR_PORT"))
+    let has_all = |prefix: &str| {
+        let names = ["COORDINATOR_ADDRESS", "NUM_PROCESSES", "PROCESS_ID"];
+        names.iter().all(|name| host.has(&format!("{prefix}{name}")))
     };
-    let Some(prefix) = ["JAX_", ""].into_iter().find(is_complete) else { return Ok(None) };
+    let prefix = if has_all("JAX_") {
+        "JAX_"
+    } else if has_all("") && host.has("COORDINATOR_PORT") {
+        // Without the prefix the names are so common that only all four together mean anything.
+        ""
+    } else {
+        return Ok(None);
+    };
     let mut layer = Layer {
         num_nodes: host.parse(&format!("{prefix}NUM_PROCESSES"), Input::count)?,
         node_rank: host.parse(&format!("{prefix}PROCESS_ID"), Input::index)?,

@@ -1,10 +1,9 @@
 //! LSF: the job script, a task that `blaunch` started on each host, or a rank under `jsrun`.
 
-use super::{mpi, read_hostfile};
+use super::{mpi, port_seed, read_hostfile};
 use crate::base::error::{Error, Result};
-use crate::base::text::stable_hash;
 use crate::host::Host;
-use crate::job::{Input, Known, Layer, RankLauncher, Starts};
+use crate::job::{Fact, Input, Known, Layer, RankLauncher, Starts};
 
 pub fn detect(host: &Host) -> Result<Option<Layer>> {
     let Some(id) = host.text("LSB_JOBID") else { return Ok(None) };
@@ -16,31 +15,34 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
         (None, None, None) => return Ok(None),
     }
     let element = host.var("LSB_JOBINDEX").map(|index| index.text).unwrap_or_default();
-    layer.traits.port_seed =
-        Some(id.with(stable_hash(format!("{}[{element}]", id.value).as_bytes())));
+    layer.traits.port_seed = port_seed(&id, &format!("[{element}]"));
     layer.id = Some(id);
 
     if host.has("JSM_NAMESPACE_RANK") {
         drop_launch_node(host, &mut layer);
-    } else if let Some(task) =
-        host.parse("LSF_PM_TASKID", Input::count)?.filter(|_| !mpi::is_rank(host))
+    } else if let Some(task) = host.parse("LSF_PM_TASKID", Input::count)?
+        && !mpi::is_rank(host)
     {
-        if let Some(nodes) = layer.num_nodes.get().filter(|nodes| task.value > *nodes) {
-            let problem = format!(
-                "LSF_PM_TASKID={} is beyond the job's {nodes} hosts, so some host has several \
-                 tasks",
-                task.value
-            );
-            return Err(Error::new(problem, "have blaunch start one task a host, and use --nproc"));
-        }
-        let listed = layer.hosts.value().and_then(|hosts| layer.find_self(hosts, host));
-        layer.node_rank = listed.or(Some(
-            task.with(task.value - 1).assuming("blaunch started one task a host, in order"),
-        ));
+        layer.node_rank = Some(node_of_task(host, &task, &layer)?);
     } else {
         layer.set_script("LSB_JOBID: the job script");
     }
     Ok(Some(layer))
+}
+
+/// For a task of blaunch, whose numbers count from 1.
+fn node_of_task(host: &Host, task: &Fact<usize>, layer: &Layer) -> Result<Fact<usize>> {
+    if let Some(nodes) = layer.num_nodes.get()
+        && task.value > nodes
+    {
+        let problem = format!(
+            "LSF_PM_TASKID={} is beyond the job's {nodes} hosts, so some host has several tasks",
+            task.value
+        );
+        return Err(Error::new(problem, "have blaunch start one task a host, and use --nproc"));
+    }
+    let by_number = task.with(task.value - 1).assuming("blaunch started one task a host, in order");
+    Ok(layer.find_own_host(host).unwrap_or(by_number))
 }
 
 /// Where jsrun is used, the first host only runs the script.

@@ -6,10 +6,12 @@ use crate::host::Host;
 use crate::job::{Basis, Input, Layer, Need};
 
 pub fn detect(host: &Host) -> Result<Option<Layer>> {
-    let mut layer = match host.var("MF_WORLD_SIZE") {
-        _ if host.has("MF_PARALLEL_NUM_NODES") => in_step(host)?,
-        Some(size) => in_pod(host, &size)?,
-        None => return Ok(None),
+    let mut layer = if host.has("MF_PARALLEL_NUM_NODES") {
+        in_step(host)?
+    } else if let Some(size) = host.var("MF_WORLD_SIZE") {
+        in_pod(host, &size)?
+    } else {
+        return Ok(None);
     };
     layer.id = host.text("METAFLOW_KUBERNETES_JOBSET_NAME");
     if let Some(port) = host.var("MF_MASTER_PORT").filter(|port| port.text != "None") {
@@ -22,10 +24,11 @@ fn in_step(host: &Host) -> Result<Layer> {
     let mut layer = numbered::nodes(host, "MF_PARALLEL_NUM_NODES", "MF_PARALLEL_NODE_INDEX")?;
     numbered::read_coordinator(host, "MF_PARALLEL_MAIN_IP", &mut layer)?;
     // A local run has all its nodes on one machine, so there loopback is nobody's mistake.
-    layer.coordinator_host = layer.coordinator_host.map(|main| match main.value.as_str() {
-        "127.0.0.1" => main.based_on(Basis::Derived),
-        _ => main,
-    });
+    if let Some(main) = &mut layer.coordinator_host
+        && main.value == "127.0.0.1"
+    {
+        main.basis = Basis::Derived;
+    }
     Ok(layer)
 }
 

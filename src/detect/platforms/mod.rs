@@ -3,6 +3,7 @@
 mod ascend;
 mod aws_batch;
 mod azure_batch;
+mod azure_nodes;
 mod azureml;
 mod baseten;
 mod batchai;
@@ -29,17 +30,20 @@ mod runpod;
 pub mod sagemaker;
 mod sge;
 mod skypilot;
-pub mod slurm;
+mod slurm;
+pub mod slurm_step;
 pub mod tf_config;
 pub mod torch_env;
+mod torch_variables;
 mod tpu;
 mod vertex;
 mod volcano;
 mod volcengine;
 
 use crate::base::error::Result;
+use crate::base::text::stable_hash;
 use crate::host::Host;
-use crate::job::{FailureFile, Input, Job, Layer, Named, Need};
+use crate::job::{Fact, FailureFile, Input, Job, Layer, Named, Need};
 
 pub type Detect = fn(&Host) -> Result<Option<Layer>>;
 
@@ -98,7 +102,7 @@ pub fn is_job_wide(job: &Job, variable: &str) -> bool {
     })
 }
 
-/// Where the platform, if it is one of these two, shows why a job ended.
+/// The files in which Kubernetes and SageMaker look for the reason why a job ended.
 pub fn failure_files(host: &Host) -> impl Iterator<Item = FailureFile> {
     [Some(kubernetes::failure_file(host)), sagemaker::failure_file(host)].into_iter().flatten()
 }
@@ -109,15 +113,29 @@ fn read_hostfile(host: &Host, variable: &Input, layer: &mut Layer) -> Result<()>
     layer.traits.distributed = true;
     match host.file_named_by(variable)? {
         Some(file) => layer.set_host_slots(file.hostfile()?),
-        None => layer.gaps.push((
-            Need::Hosts,
-            format!(
+        None => {
+            let gap = format!(
                 "{} names {}, which does not exist here; mount it, or set TRAINIT_HOSTS",
                 variable.name, variable.text
-            ),
-        )),
+            );
+            layer.add_gap(Need::Hosts, gap);
+        }
     }
     Ok(())
+}
+
+/// Parses the first of these variables that is set.
+fn parse_first<T>(
+    host: &Host,
+    names: &[&str],
+    parse: fn(&Input) -> Result<T>,
+) -> Result<Option<T>> {
+    host.first_of(names).as_ref().map(parse).transpose()
+}
+
+/// A `port_seed` from a job's id, followed by `suffix` where an array's jobs share the id.
+fn port_seed(id: &Fact<String>, suffix: &str) -> Option<Fact<u64>> {
+    Some(id.with(stable_hash(format!("{}{suffix}", id.value).as_bytes())))
 }
 
 /// Adds each of these variables that is set to the layer's `meta`, without `prefix`.

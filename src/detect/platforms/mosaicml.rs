@@ -1,6 +1,6 @@
 //! MosaicML, which sets the inputs of Composer's launcher. Its `WORLD_SIZE` counts GPUs.
 
-use super::{numbered, torch_env};
+use super::{numbered, torch_variables};
 use crate::base::error::Result;
 use crate::base::text;
 use crate::host::Host;
@@ -17,20 +17,21 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
         ..Layer::default()
     };
     // torchrun has replaced the two sizes by its own.
-    if layer.num_nodes.is_none() && !torch_env::is_under_torchrun(host) {
+    if layer.num_nodes.is_none() && !torch_variables::is_under_torchrun(host) {
         layer.num_nodes = numbered::nodes_by_sizes(host)?;
     }
-    let size = host.var("WORLD_SIZE");
     if layer.num_nodes.is_none() {
-        match size.as_ref().filter(|size| size.text == "1") {
-            Some(size) if !host.has("RANK") => layer.num_nodes = Some(size.fact(1)),
-            _ if size.is_some() || layer.node_rank.is_some() => {
-                layer.set_missing(Need::NumNodes, "NUM_NODES");
-            }
-            _ => {}
+        let size = host.var("WORLD_SIZE");
+        if let Some(size) = &size
+            && size.text == "1"
+            && !host.has("RANK")
+        {
+            layer.num_nodes = Some(size.fact(1));
+        } else if size.is_some() || layer.node_rank.is_some() {
+            layer.set_missing(Need::NumNodes, "NUM_NODES");
         }
     }
-    torch_env::read_master(host, &mut layer)?;
+    torch_variables::read_master(host, &mut layer)?;
     layer.traits.outranks_frameworks = true;
     Ok(Some(layer))
 }

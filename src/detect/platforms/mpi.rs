@@ -1,6 +1,6 @@
 //! The ranks of MPI launchers, and the pods of Kubeflow's MPI Operator.
 
-use super::{flux, kubernetes, read_hostfile, slurm};
+use super::{flux, kubernetes, read_hostfile, slurm_step};
 use crate::base::error::Result;
 use crate::base::text::stable_hash;
 use crate::host::Host;
@@ -14,11 +14,12 @@ pub const DEFAULT_HOSTFILES: [&str; 4] = [
     "HYDRA_HOST_FILE",
 ];
 
-/// One launcher's names for rank, size, local rank and local size.
+/// The variables that one launcher gives its ranks.
 struct Dialect {
     launcher: &'static str,
+    /// The names for rank, size, local rank and local size. Empty where the launcher has none.
     names: [&'static str; 4],
-    /// Whether these alone may have come from srun or Flux, or from a script that copies theirs.
+    /// Whether the variables may have come from srun or Flux, or from a script that copies theirs.
     is_ambiguous: fn(&Host) -> bool,
 }
 
@@ -75,6 +76,7 @@ const DIALECTS: [Dialect; 7] = [
     },
 ];
 
+/// Whether Open MPI's variables look like a script's copies of Slurm's.
 fn repeats_slurm(host: &Host) -> bool {
     let same = |a, b| host.raw(a) == host.raw(b);
     let shows_mpirun = ["OMPI_MCA_orte_hnp_uri", "OMPI_MCA_orte_num_nodes", "PRTE_LAUNCHED"]
@@ -89,18 +91,22 @@ fn repeats_slurm(host: &Host) -> bool {
 
 fn dialect(host: &Host) -> Option<&'static Dialect> {
     let has_other_launcher =
-        || slurm::is_task(host) || flux::is_task(host) || host.has("JSM_NAMESPACE_RANK");
+        || slurm_step::is_task(host) || flux::is_task(host) || host.has("JSM_NAMESPACE_RANK");
     DIALECTS.iter().find(|dialect| {
-        host.has(dialect.names[0]) && !((dialect.is_ambiguous)(host) && has_other_launcher())
+        let [rank, ..] = dialect.names;
+        let may_be_anothers = || (dialect.is_ambiguous)(host) && has_other_launcher();
+        host.has(rank) && !may_be_anothers()
     })
 }
 
-/// The warning for such a copy, which the worker will still see.
-pub fn stale_rank(host: &Host) -> Option<String> {
-    let (copy, own) = (host.var("OMPI_COMM_WORLD_RANK")?, host.var("SLURM_PROCID")?);
-    (copy.text != own.text).then(|| {
-        format!("{} is {}, but this is task {} of srun; unset it", copy.name, copy.text, own.text)
-    })
+/// For a script's copy of a rank that is not this task's. The worker will still see it.
+pub fn stale_rank_warning(host: &Host) -> Option<String> {
+    let copy = host.var("OMPI_COMM_WORLD_RANK")?;
+    let own = host.var("SLURM_PROCID")?;
+    if copy.text == own.text {
+        return None;
+    }
+    Some(format!("{} is {}, but this is task {} of srun; unset it", copy.name, copy.text, own.text))
 }
 
 pub fn is_rank(host: &Host) -> bool {
@@ -126,17 +132,14 @@ pub fn detect_rank(host: &Host) -> Result<Option<Layer>> {
     if let Some(launcher) = &mut layer.started_by {
         launcher.own_host_first = host.has("OMPI_MCA_orte_hnp_uri");
     }
-    if let Some(world) = layer
-        .world_size
-        .as_ref()
-        .filter(|world| world.value == 1 || layer.local_size.get() == Some(world.value))
+    if let Some(world) = &layer.world_size
+        && (world.value == 1 || layer.local_size.get() == Some(world.value))
     {
         layer.num_nodes.get_or_insert(world.with(1));
     }
-    let names = ["PMIX_HOSTNAME", "MPIR_CVAR_CH3_INTERFACE_HOSTNAME"]
-        .into_iter()
-        .filter_map(|name| host.var(name));
-    layer.own_names.extend(names.map(|name| name.text));
+    for variable in ["PMIX_HOSTNAME", "MPIR_CVAR_CH3_INTERFACE_HOSTNAME"] {
+        layer.own_names.extend(host.var(variable).map(|name| name.text));
+    }
     layer.traits.launch_number =
         host.var("PMIX_NAMESPACE").map(|launch| stable_hash(launch.text.as_bytes()));
     Ok(Some(layer))
@@ -144,15 +147,17 @@ pub fn detect_rank(host: &Host) -> Result<Option<Layer>> {
 
 pub fn detect_operator(host: &Host) -> Result<Option<Layer>> {
     let role = host.var("K_MPI_JOB_ROLE");
-    let hostfile =
-        host.first_of(&DEFAULT_HOSTFILES).filter(|_| role.is_some() || kubernetes::is_pod(host));
+    if role.is_none() && !kubernetes::is_pod(host) {
+        return Ok(None);
+    }
+    let hostfile = host.first_of(&DEFAULT_HOSTFILES);
     let mut layer = Layer { role: role.as_ref().map(Input::role).transpose()?, ..Layer::default() };
     layer.traits.distributed = true;
     match (layer.role.get(), hostfile) {
         (Some(Role::Worker), _) => {
             layer.role_index = split_ordinal(&host.name())
                 .map(|(_, index, _)| Fact::read(index, "the pod's name"));
-            // It only runs sshd, for the ranks to arrive through.
+            // A worker pod only runs sshd, for the ranks to arrive through.
             layer.traits.configures_framework = true;
         }
         (role, Some(variable)) => {
@@ -174,9 +179,10 @@ pub fn detect_operator(host: &Host) -> Result<Option<Layer>> {
 fn launching_node(host: &Host, layer: &Layer) -> Option<usize> {
     let hosts = layer.hosts.value()?;
     let is_launcher = |name: &str| first_label(name).split('-').any(|part| part == "launcher");
-    let has_rank_0 = || {
-        host.has("OMPI_COMM_WORLD_RANK")
-            && host.raw("OMPI_COMM_WORLD_RANK") == host.raw("OMPI_COMM_WORLD_LOCAL_RANK")
-    };
-    only(hosts, is_launcher).or_else(|| has_rank_0().then(|| layer.find_self(hosts, host))?.get())
+    if let Some(node) = only(hosts, is_launcher) {
+        return Some(node);
+    }
+    let is_beside_rank_0 = host.has("OMPI_COMM_WORLD_RANK")
+        && host.raw("OMPI_COMM_WORLD_RANK") == host.raw("OMPI_COMM_WORLD_LOCAL_RANK");
+    if is_beside_rank_0 { layer.find_self(hosts, host).get() } else { None }
 }

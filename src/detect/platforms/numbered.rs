@@ -40,12 +40,16 @@ pub fn nodes_by_sizes(host: &Host) -> Result<Option<Fact<usize>>> {
     let (Some(world), Some(local)) = (host.var("WORLD_SIZE"), host.var("LOCAL_WORLD_SIZE")) else {
         return Ok(None);
     };
-    let (total, per_node) = (world.index()?.value, local.index()?.value.max(1));
+    let total = world.index()?.value;
+    let per_node = local.index()?.value.max(1);
+    if total == 0 {
+        return Ok(None);
+    }
     if !total.is_multiple_of(per_node) {
         let problem = format!("not a multiple of LOCAL_WORLD_SIZE ({per_node})");
         return Err(world.fault(problem, "make them agree"));
     }
-    Ok((total > 0).then(|| Fact::read(total / per_node, "WORLD_SIZE / LOCAL_WORLD_SIZE")))
+    Ok(Some(Fact::read(total / per_node, "WORLD_SIZE / LOCAL_WORLD_SIZE")))
 }
 
 /// Takes a name for each node, in rank order. Where containers share a machine and so a name, the
@@ -56,14 +60,14 @@ pub fn set_node_names(layer: &mut Layer, names: Fact<Vec<String>>) -> Result<()>
     layer.set_hosts(names);
     layer.set_num_nodes(count)?;
     layer.gaps.retain(|(need, _)| ![Need::NumNodes, Need::Coordinator].contains(need));
-    if let Some(names) = layer.hosts.take_if(|_| has_repeats) {
+    if has_repeats && let Some(names) = layer.hosts.take() {
         layer.coordinator_host.get_or_insert(names.with(names.value[0].clone()));
         let gap = format!(
             "{} puts several of the {} nodes on one machine; give each its own, or set TF_CONFIG",
             names.source,
             layer.num_nodes.get().unwrap_or_default()
         );
-        layer.gaps.push((Need::Hosts, gap));
+        layer.add_gap(Need::Hosts, gap);
     }
     Ok(())
 }

@@ -1,29 +1,29 @@
 //! OpenPBS and Torque: the job script, or a task that `pbsdsh` started on each node.
 
-use super::{mpi, read_hostfile};
+use super::{mpi, port_seed, read_hostfile};
 use crate::base::error::Result;
-use crate::base::text::stable_hash;
 use crate::host::Host;
 use crate::job::{Input, Known, Layer, Need};
 
 pub fn detect(host: &Host) -> Result<Option<Layer>> {
-    let Some(id) =
-        host.text("PBS_JOBID").filter(|_| host.has("PBS_NODEFILE") || host.has("PBS_NODENUM"))
-    else {
+    let Some(id) = host.text("PBS_JOBID") else { return Ok(None) };
+    if !host.has("PBS_NODEFILE") && !host.has("PBS_NODENUM") {
         return Ok(None);
-    };
+    }
     let mut layer =
         Layer { node_rank: host.parse("PBS_NODENUM", Input::index)?, ..Layer::default() };
-    layer.traits.port_seed = Some(id.with(stable_hash(id.value.as_bytes())));
+    layer.traits.port_seed = port_seed(&id, "");
     layer.id = Some(id);
     let task = host.var("PBS_TASKNUM").map(|task| task.text);
     let is_script = layer.node_rank.get().unwrap_or(0) == 0 && task.is_none_or(|task| task == "1");
     match host.var("PBS_NODEFILE") {
         Some(variable) => read_hostfile(host, &variable, &mut layer)?,
-        None => layer.gaps.push((
-            Need::Hosts,
-            "PBS_NODEFILE is set on the first node only; set TRAINIT_HOSTS".to_owned(),
-        )),
+        None => {
+            layer.add_gap(
+                Need::Hosts,
+                "PBS_NODEFILE is set on the first node only; set TRAINIT_HOSTS",
+            );
+        }
     }
     if layer.hosts.is_none() {
         layer.num_nodes = host.parse("PBS_NUM_NODES", Input::node_count)?;

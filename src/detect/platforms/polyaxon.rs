@@ -4,7 +4,7 @@ use super::add_meta;
 use crate::base::error::Result;
 use crate::base::json::Json;
 use crate::host::Host;
-use crate::job::{Cluster, Data, Fact, Input, Layer, Need, Role};
+use crate::job::{Cluster, Data, Fact, Input, Layer, Named, Need, Role};
 
 /// Listed one by one, because other `POLYAXON_*` variables hold tokens.
 const JOB_WIDE: [&str; 12] = [
@@ -39,13 +39,13 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
     add_meta(host, &mut layer, "POLYAXON_", &["LOG_LEVEL", "RUN_INSTANCE"]);
     read_data(host, layer.data_mut())?;
 
-    let name = ["experiment_name", "job_name", "run_instance"]
-        .iter()
-        .find_map(|key| layer.data.meta.get(*key));
-    layer.id = name.map(|name| name.with(name.value.to_string_lossy().into_owned()));
-    let model_dir =
-        layer.data.outputs.get("outputs").map(|path| Json::from(&*path.value.to_string_lossy()));
-    layer.tf.extras.extend(model_dir.map(|path| ("model_dir".to_owned(), path)));
+    let name_keys = ["experiment_name", "job_name", "run_instance"];
+    if let Some(name) = name_keys.iter().find_map(|key| layer.data.meta.get(*key)) {
+        layer.id = Some(name.with(name.value.to_string_lossy().into_owned()));
+    }
+    if let Some(path) = layer.data.outputs.get("outputs") {
+        layer.tf.extras.push(("model_dir".into(), Json::from(&*path.value.to_string_lossy())));
+    }
     layer.tf.extras.push(("environment".into(), "cloud".into()));
     Ok(Some(layer))
 }
@@ -54,12 +54,11 @@ fn read_cluster(host: &Host, layer: &mut Layer) -> Result<()> {
     let input = host.var("POLYAXON_CLUSTER").unwrap_or_else(|| Input::new("POLYAXON_CLUSTER", ""));
     let json = Json::Object(input.json_members()?);
     // In an MXNet experiment the master is the scheduler, and doesn't train.
-    let is_mxnet =
-        json.get("server").and_then(Json::items).is_some_and(|servers| !servers.is_empty())
-            || host.has("DMLC_ROLE");
-    let role_of = |name: &str| {
-        Role::parse(name)
-            .map(|role| if is_mxnet && role == Role::Chief { Role::Scheduler } else { role })
+    let servers = json.get("server").and_then(Json::items).unwrap_or_default();
+    let is_mxnet = !servers.is_empty() || host.has("DMLC_ROLE");
+    let role_of = |name: &str| match Role::parse(name) {
+        Some(Role::Chief) if is_mxnet => Some(Role::Scheduler),
+        role => role,
     };
     let cluster = Cluster::parse(&input, &json, role_of)?;
     if cluster.all().next().is_none() {
@@ -81,39 +80,46 @@ fn read_cluster(host: &Host, layer: &mut Layer) -> Result<()> {
 }
 
 fn read_data(host: &Host, data: &mut Data) -> Result<()> {
-    let entries = |input: Input| -> Result<Vec<_>> {
-        let present = input.json_members()?.into_iter().filter(|(_, value)| *value != Json::Null);
-        Ok(present.map(|(name, value)| (name, input.fact(value.plain().into()))).collect())
-    };
-    for info in ["POLYAXON_JOB_INFO", "POLYAXON_EXPERIMENT_INFO"]
-        .into_iter()
-        .filter_map(|name| host.var(name))
-    {
-        data.meta.extend(entries(info)?);
+    for name in ["POLYAXON_JOB_INFO", "POLYAXON_EXPERIMENT_INFO"] {
+        if let Some(info) = host.var(name) {
+            add_members(&info, &mut data.meta)?;
+        }
     }
     if let Some(references) = host.var("POLYAXON_REFS_OUTPUTS_PATHS")
         && !references.json_members()?.is_empty()
     {
-        data.meta
-            .insert("refs_outputs_paths".into(), references.fact(references.text.as_str().into()));
+        let json = references.fact(references.text.as_str().into());
+        data.meta.insert("refs_outputs_paths".into(), json);
     }
-    match host.var("POLYAXON_RUN_DATA_PATHS") {
-        Some(paths) => data.inputs.extend(entries(paths)?),
-        None => data
-            .inputs
-            .extend(host.location("POLYAXON_DATA_PATH").map(|path| ("data".to_owned(), path))),
+    if let Some(paths) = host.var("POLYAXON_RUN_DATA_PATHS") {
+        add_members(&paths, &mut data.inputs)?;
+    } else if let Some(path) = host.location("POLYAXON_DATA_PATH") {
+        data.inputs.insert("data".into(), path);
     }
     let outputs = host
         .location("POLYAXON_RUN_OUTPUTS_PATH")
-        .or_else(|| host.location("POLYAXON_OUTPUTS_PATH"));
-    data.outputs.extend(
-        outputs.or_else(|| collected_outputs(host)).map(|path| ("outputs".to_owned(), path)),
-    );
+        .or_else(|| host.location("POLYAXON_OUTPUTS_PATH"))
+        .or_else(|| collected_outputs(host));
+    if let Some(path) = outputs {
+        data.outputs.insert("outputs".into(), path);
+    }
+    read_params(host, data)
+}
 
-    // PARAMS is the later name for DECLARATIONS, so it wins where both give a value.
-    for input in
-        ["POLYAXON_DECLARATIONS", "POLYAXON_PARAMS"].into_iter().filter_map(|name| host.var(name))
-    {
+/// Adds each member of the JSON object in `input` that is not null.
+fn add_members(input: &Input, named: &mut Named) -> Result<()> {
+    for (name, value) in input.json_members()? {
+        if value != Json::Null {
+            named.insert(name, input.fact(value.plain().into()));
+        }
+    }
+    Ok(())
+}
+
+/// PARAMS is the later name for DECLARATIONS, so it wins where both give a value.
+fn read_params(host: &Host, data: &mut Data) -> Result<()> {
+    for name in ["POLYAXON_DECLARATIONS", "POLYAXON_PARAMS"] {
+        let Some(input) = host.var(name) else { continue };
         let mut params = data.params.take().map(|earlier| earlier.value).unwrap_or_default();
         let later = input.json_members()?;
         params.retain(|(name, _)| later.iter().all(|(other, _)| other != name));
@@ -130,5 +136,8 @@ fn collected_outputs(host: &Host) -> Option<Fact<std::ffi::OsString>> {
         .var("POLYAXON_CONTEXT_ROOT")
         .map_or_else(|| "/plx-context".to_owned(), |root| root.text);
     let directory = format!("{root}/artifacts/{}", run.text.rsplit('.').next()?);
-    host.exists(&directory).then(|| run.fact(format!("{directory}/outputs").into()))
+    if !host.exists(&directory) {
+        return None;
+    }
+    Some(run.fact(format!("{directory}/outputs").into()))
 }

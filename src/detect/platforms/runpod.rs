@@ -14,8 +14,11 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
     numbered::read_coordinator(host, "PRIMARY_ADDR", &mut layer)?;
     layer.coordinator_port = host.parse("PRIMARY_PORT", Input::port)?.or(layer.coordinator_port);
     layer.num_gpus = numbered::gpus(host, "NUM_TRAINERS")?;
-    let own_address = host.var("NODE_ADDR").map(|address| address.text).unwrap_or_default();
-    layer.own_names.extend(own_address.split_terminator('/').take(1).map(str::to_owned));
+    if let Some(own) = host.var("NODE_ADDR") {
+        // The address may have its network's size after it, as in 10.65.0.2/24.
+        let address = own.text.split('/').next().unwrap_or_default();
+        layer.own_names.push(address.to_owned());
+    }
     layer.traits.outranks_frameworks = true;
     Ok(Some(layer))
 }

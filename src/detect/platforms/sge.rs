@@ -1,8 +1,7 @@
 //! Grid Engine's parallel environments. Only the job script is given the hosts.
 
-use super::read_hostfile;
+use super::{port_seed, read_hostfile};
 use crate::base::error::Result;
-use crate::base::text::stable_hash;
 use crate::host::Host;
 use crate::job::{Input, Layer};
 
@@ -15,8 +14,7 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
     layer.set_num_nodes(host.parse("NHOSTS", Input::node_count)?)?;
     layer.set_script("PE_HOSTFILE: the job script");
     let element = host.var("SGE_TASK_ID").map(|index| index.text).unwrap_or_default();
-    layer.traits.port_seed =
-        Some(id.with(stable_hash(format!("{}.{element}", id.value).as_bytes())));
+    layer.traits.port_seed = port_seed(&id, &format!(".{element}"));
     layer.id = Some(id);
     Ok(Some(layer))
 }

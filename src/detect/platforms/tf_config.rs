@@ -18,15 +18,16 @@ pub fn read(input: &Input) -> Result<Layer> {
         layer.traits.distributed = true;
         let gap = "a sparse TF_CONFIG does not list all tasks; turn off enableDynamicWorker, or \
                    set TRAINIT_HOSTS";
-        layer.gaps.extend([Need::NumNodes, Need::Hosts].map(|need| (need, gap.to_owned())));
+        layer.add_gap(Need::NumNodes, gap);
+        layer.add_gap(Need::Hosts, gap);
     } else if let Some(cluster) = json.get("cluster") {
         let cluster = Cluster::parse(input, cluster, Role::parse)?;
         if cluster.all().next().is_some() || !cluster.others.is_empty() {
             layer.set_cluster(input.fact(cluster))?;
         }
     }
-    if let Some(task) =
-        json.get("task").filter(|task| task.members().is_none_or(|members| !members.is_empty()))
+    if let Some(task) = json.get("task")
+        && !task.members().is_some_and(Vec::is_empty)
     {
         layer.set_task(input, task, Role::parse)?;
     }

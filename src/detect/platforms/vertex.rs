@@ -3,7 +3,7 @@
 use super::{add_meta, locations};
 use crate::base::error::Result;
 use crate::host::Host;
-use crate::job::{Cluster, Layer, Role, Task};
+use crate::job::{Cluster, Input, Layer, Role, Task};
 
 const INPUTS: [(&str, &str); 3] = [
     ("training", "AIP_TRAINING_DATA_URI"),
@@ -25,45 +25,58 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
     let Some(id) = host.text("CLOUD_ML_JOB_ID") else { return Ok(None) };
     let mut layer = Layer { id: Some(id), ..Layer::default() };
     if let Some(spec) = host.var("CLUSTER_SPEC") {
-        let json = spec.json()?;
-        let cluster = json
-            .get("cluster")
-            .ok_or_else(|| spec.fault("it has no cluster", "correct the JSON"))?;
-        layer.set_cluster(spec.fact(Cluster::parse(&spec, cluster, role_of)?))?;
-        if let Some(task) = json.get("task") {
-            layer.set_task(&spec, task, role_of)?;
-        }
-        // A Reduction Server runs Google's image, and never trains.
-        if host.has("RANK") && !spec.text.contains("reductionserver") {
-            let size = host.var("WORLD_SIZE").and_then(|size| size.text.parse().ok());
-            let_later_pools_train(&mut layer, size)?;
-        }
-        layer
-            .tf
-            .extras
-            .extend(json.get("environment").map(|value| ("environment".to_owned(), value.clone())));
+        read_cluster_spec(host, &spec, &mut layer)?;
     }
     add_meta(host, &mut layer, "CLOUD_ML_", &["PROJECT_ID", "REGION", "TRIAL_ID"]);
     let data = layer.data_mut();
-    (data.inputs, data.outputs) = (locations(host, &INPUTS), locations(host, &OUTPUTS));
+    data.inputs = locations(host, &INPUTS);
+    data.outputs = locations(host, &OUTPUTS);
     Ok(Some(layer))
 }
 
-/// For PyTorch, `RANK` runs on through the later pools, and `WORLD_SIZE` counts them.
-fn let_later_pools_train(layer: &mut Layer, size: Option<usize>) -> Result<()> {
-    let Some(listed) = layer.cluster.clone() else { return Ok(()) };
-    let (mut cluster, mut task) = (Cluster::clone(&listed.value), layer.task);
-    let before = cluster.trainer_count();
-    for role in [Role::Ps, Role::Evaluator] {
-        if Some(cluster.trainer_count()) < size {
-            if let Some(own) = task.as_mut().filter(|own| own.role == role) {
-                *own = Task { role: Role::Worker, index: cluster.worker.len() + own.index };
-            }
-            let pool = if role == Role::Ps { &mut cluster.ps } else { &mut cluster.evaluator };
-            cluster.worker.append(pool);
-        }
+fn read_cluster_spec(host: &Host, spec: &Input, layer: &mut Layer) -> Result<()> {
+    let json = spec.json()?;
+    let Some(cluster) = json.get("cluster") else {
+        return Err(spec.fault("it has no cluster", "correct the JSON"));
+    };
+    layer.set_cluster(spec.fact(Cluster::parse(spec, cluster, role_of)?))?;
+    if let Some(task) = json.get("task") {
+        layer.set_task(spec, task, role_of)?;
     }
-    if size == Some(before) || size != Some(cluster.trainer_count()) {
+    // A Reduction Server runs Google's image, and never trains.
+    if host.has("RANK")
+        && !spec.text.contains("reductionserver")
+        && let Some(world_size) = host.var("WORLD_SIZE").and_then(|size| size.text.parse().ok())
+    {
+        let_later_pools_train(layer, world_size)?;
+    }
+    if let Some(environment) = json.get("environment") {
+        layer.tf.extras.push(("environment".into(), environment.clone()));
+    }
+    Ok(())
+}
+
+/// For PyTorch, `RANK` runs on through the later pools, and `WORLD_SIZE` counts them.
+fn let_later_pools_train(layer: &mut Layer, world_size: usize) -> Result<()> {
+    let Some(listed) = layer.cluster.clone() else { return Ok(()) };
+    if listed.value.trainer_count() >= world_size {
+        return Ok(());
+    }
+    let mut cluster = Cluster::clone(&listed.value);
+    let mut task = layer.task;
+    for role in [Role::Ps, Role::Evaluator] {
+        if cluster.trainer_count() >= world_size {
+            break;
+        }
+        if let Some(own) = &mut task
+            && own.role == role
+        {
+            *own = Task { role: Role::Worker, index: cluster.worker.len() + own.index };
+        }
+        let pool = if role == Role::Ps { &mut cluster.ps } else { &mut cluster.evaluator };
+        cluster.worker.append(pool);
+    }
+    if cluster.trainer_count() != world_size {
         return Ok(());
     }
     *layer = Layer {

@@ -20,7 +20,7 @@ pub fn detect(host: &Host) -> Result<Option<Layer>> {
     layer.traits.distributed = true;
     if layer.role.is_none() {
         let gap = format!("MLP_ROLE={} is no role that trainit knows; set TRAINIT_ROLE", role.text);
-        layer.gaps.push((Need::Role, gap));
+        layer.add_gap(Need::Role, gap);
     }
     match cluster(host)? {
         Some(cluster) => {
@@ -47,7 +47,7 @@ fn cluster(host: &Host) -> Result<Option<Cluster>> {
     }
     let Some(servers) = tasks(host, "SERVER")? else { return Ok(None) };
     cluster.ps.extend(servers);
-    Ok((cluster.trainer_count() > 0).then_some(cluster))
+    Ok(if cluster.trainer_count() > 0 { Some(cluster) } else { None })
 }
 
 /// The numbered variables come first, since only they are sure to be in index order.
@@ -63,13 +63,12 @@ fn tasks(host: &Host, role: &str) -> Result<Option<Vec<Address>>> {
     }
     let mut addresses = Vec::new();
     for index in 0..count.get().unwrap_or(listed.len()) {
-        let name = match (
-            host.var(&format!("MLP_{role}_{index}_HOST")),
-            list.as_ref().zip(listed.get(index)),
-        ) {
-            (Some(own), _) => own.host_from(&own.text)?,
-            (None, Some((list, name))) => list.host_from(name)?,
-            (None, None) => return Ok(None),
+        let name = if let Some(own) = host.var(&format!("MLP_{role}_{index}_HOST")) {
+            own.host_from(&own.text)?
+        } else if let (Some(list), Some(name)) = (&list, listed.get(index)) {
+            list.host_from(name)?
+        } else {
+            return Ok(None);
         };
         let port = host.parse(&format!("MLP_{role}_{index}_PORT"), Input::port)?.get();
         addresses.push(Address { host: name, port });
@@ -86,7 +85,9 @@ fn read_without_hosts(host: &Host, layer: &mut Layer) -> Result<()> {
     }
     layer.num_nodes = host.parse("MLP_WORKER_NUM", Input::node_count)?;
     layer.set_missing(Need::NumNodes, "MLP_WORKER_NUM");
-    layer.node_rank = layer.role_index.clone().filter(|_| layer.role.get() == Some(Role::Worker));
+    if layer.role.get() == Some(Role::Worker) {
+        layer.node_rank = layer.role_index.clone();
+    }
     numbered::read_coordinator(host, "MLP_WORKER_0_HOST", layer)?;
     layer.coordinator_port = host.parse("MLP_WORKER_0_PORT", Input::port)?;
     Ok(())

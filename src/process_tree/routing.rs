@@ -23,6 +23,29 @@ pub fn recipients(table: &ProcessTable, workers: &[Pid], signal: Signal) -> Vec<
     recipients
 }
 
+/// Whether this worker's trainer, or a script in front of it, handles `signal`. What the trainer
+/// has started doesn't count, since its data loaders have handlers of their own.
+pub fn has_handler(table: &ProcessTable, worker: Pid, signal: Signal) -> bool {
+    let mut waiting: Vec<_> = table.get(worker).into_iter().collect();
+    while let Some(process) = waiting.pop() {
+        if process.handles(signal) && !is_bystander(process, true) {
+            return true;
+        }
+        if process.only_runs_commands() {
+            waiting.extend(table.children(process));
+        }
+    }
+    false
+}
+
+/// A Go program, such as a metrics uploader, catches signals that it has no use for.
+fn is_bystander(process: &Process, is_command: bool) -> bool {
+    process.catches_everything()
+        && process.parent.is_some()
+        && !process.is_shell()
+        && (!is_command || matches!(process.stdin, Stdin::Pipe(_)))
+}
+
 /// `is_command` says that only shells and wrappers stand between `process` and the worker.
 fn find_handlers(
     table: &ProcessTable,
@@ -31,12 +54,7 @@ fn find_handlers(
     is_command: bool,
     found: &mut Vec<Pid>,
 ) {
-    // A Go program, such as a metrics uploader, catches signals that it has no use for.
-    let is_bystander = process.catches_everything()
-        && process.parent.is_some()
-        && !process.is_shell()
-        && (!is_command || matches!(process.stdin, Stdin::Pipe(_)));
-    let handles = process.handles(signal) && !is_bystander;
+    let handles = process.handles(signal) && !is_bystander(process, is_command);
     if handles {
         found.push(process.pid);
     }

@@ -204,6 +204,40 @@ fn a_shell_without_a_trap_gets_term_in_place_of_int() {
 }
 
 #[test]
+fn a_stop_by_usr1_ends_a_script_and_still_reaches_the_trainer_as_usr1() {
+    let by_usr1 = || Stop::new(Signal::parse("USR1"), true, Target::Programs);
+    let mut job = Entrypoint::recorded("script");
+    job.stop = by_usr1();
+    assert_eq!(job.step(), ["USR1 python train.py"]);
+    job.stop = by_usr1().ending_scripts();
+    assert_eq!(job.step(), ["TERM dash", "USR1 python train.py"]);
+    assert_eq!(job.stop.substituted, job.workers);
+
+    for name in ["trap", "forwarding-trap", "exit-trap"] {
+        let mut job = Entrypoint::recorded(name);
+        job.stop = by_usr1().ending_scripts();
+        assert_eq!(job.step(), ["STOP bash", "USR1 python train.py"], "{name}");
+        assert_eq!(job.step_without(&[TRAINER, LOADER]), ["TERM bash", "CONT bash"], "{name}");
+    }
+}
+
+#[test]
+fn only_a_trainers_handler_or_a_trap_counts_as_the_workers() {
+    let cases = [
+        ("direct", "USR1", true),
+        ("wrappers", "USR1", true),
+        ("exit-trap", "USR2", false),
+        ("copy-under-trap", "TERM", true),
+        ("two-ranks", "TERM", false),
+    ];
+    for (name, signal, has_one) in cases {
+        let job = Entrypoint::recorded(name);
+        let signal = Signal::parse(signal).unwrap();
+        assert_eq!(routing::has_handler(&job.table(), job.workers[0], signal), has_one, "{name}");
+    }
+}
+
+#[test]
 fn the_other_targets_leave_the_rules_out() {
     for (target, signal) in
         [(Target::Child, "TERM dash"), (Target::Group, "TERM the group of dash")]

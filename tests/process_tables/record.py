@@ -54,8 +54,10 @@ ENTRYPOINTS = {
     "no-handler": ("bash", "python board.py & python plain.py; exit", 1),
     "two-ranks": (
         "bash",
-        "if [ $RANK = 0 ]; then (python server.py &); (setsid python board.py &); fi\n"
-        "exec python plain.py",
+        (
+            "if [ $RANK = 0 ]; then (python server.py &); (setsid python board.py &); fi\n"
+            "exec python plain.py"
+        ),
         2,
     ),
     "ranks-in-background": ("bash", "python train.py & wait", 2),

@@ -59,6 +59,8 @@ pub struct Stop {
     target: Target,
     /// A launcher that relays stops is to get its own signal in place of this one.
     may_relay: bool,
+    /// Scripts must end, though the signal is neither SIGTERM nor SIGINT.
+    ends_scripts: bool,
     records: BTreeMap<ProcessId, Record>,
     has_seen_table: bool,
     /// The workers that ran when the stop began.
@@ -76,7 +78,7 @@ pub struct Stop {
     pub exempt: Vec<Pid>,
     /// The stop reached a launcher whose status says nothing of how its ranks ended.
     pub hides_failures: bool,
-    /// Shells that got SIGTERM in place of SIGINT.
+    /// Workers that got SIGTERM in place of the stop's signal, since they had no trap for that.
     pub substituted: Vec<Pid>,
     pub inner: BTreeMap<Pid, Inner>,
 }
@@ -90,6 +92,12 @@ impl Stop {
     /// For a Ctrl-C, which the terminal has already sent to this worker's whole group.
     pub fn after_interrupt(group: Pid, target: Target) -> Self {
         Self { signalled_groups: vec![group], ..Self::new(Some(Signal::INT), false, target) }
+    }
+
+    /// For a stop by a signal such as SIGUSR1 or SIGHUP. A shell with no trap for it gets SIGTERM
+    /// instead of being passed over, so that its script starts nothing more.
+    pub fn ending_scripts(self) -> Self {
+        Self { ends_scripts: true, ..self }
     }
 
     pub fn signal(&self) -> Option<Signal> {

@@ -123,7 +123,9 @@ impl<'a> Walk<'a> {
             Some(signal) if !is_leftover || process.handles(signal) => signal,
             _ => self.stop.signal_for_leftovers(),
         };
-        let would_go_on = if process.is_shell() {
+        let would_go_on = if self.ends_with_term(process) {
+            true
+        } else if process.is_shell() {
             // Bash forgets a SIGINT that its command has handled, and goes on to the next.
             signal == Signal::INT && !process.handles(signal)
         } else {
@@ -133,6 +135,23 @@ impl<'a> Walk<'a> {
                 && !self.is_worker(process)
         };
         if would_go_on { Signal::TERM } else { signal }
+    }
+
+    /// Whether this is a shell or an `xargs` that `Stop::ending_scripts` applies to.
+    fn ends_with_term(&self, process: &Process) -> bool {
+        let Some(signal) = self.stop.signal else { return false };
+        if !self.stop.ends_scripts || signal.asks_to_stop() || signal == Signal::KILL {
+            return false;
+        }
+        match process.program.kind {
+            Kind::Shell => {
+                // Bash ignores SIGQUIT whatever the script says.
+                let has_empty_trap = process.ignored.contains(signal) && signal != Signal::QUIT;
+                !process.handles(signal) && !has_empty_trap
+            }
+            Kind::Runner => true,
+            _ => false,
+        }
     }
 
     /// Whether the process runs code of its own at the stop: a handler, a trap or an EXIT trap.

@@ -19,6 +19,9 @@ enum Trap {
     OnSignal,
     /// Bash's EXIT trap. It may hide a trap for the signal that stands in another file.
     OnExit,
+    /// Either of those, in a script that gets SIGTERM for a signal such as SIGUSR1. The trap would
+    /// pass on the wrong signal, so the shell's jobs get the right one first.
+    OnSubstitute,
 }
 
 impl<'a> Walk<'a> {
@@ -86,7 +89,7 @@ impl<'a> Walk<'a> {
         if !looks_after_its_jobs(shell, trap) {
             let mut jobs = self.table.children(shell);
             jobs.retain(|job| !contains(&commands, job) && self.may_save(shell, job));
-            if trap == Trap::OnExit {
+            if trap != Trap::None {
                 jobs.retain(|job| !self.is_copying(&[job]));
             }
             commands.extend(jobs);
@@ -101,7 +104,9 @@ impl<'a> Walk<'a> {
     }
 
     fn trap_of(&self, shell: &Process) -> Trap {
-        if shell.handles(self.signal_for(shell)) {
+        if self.ends_with_term(shell) && self.is_handler(shell) {
+            Trap::OnSubstitute
+        } else if shell.handles(self.signal_for(shell)) {
             Trap::OnSignal
         } else if shell.catches_everything() {
             Trap::OnExit
@@ -139,7 +144,7 @@ impl<'a> Walk<'a> {
                     !self.is_handler(command) || (shell.controls_jobs() && command.is_shell());
                 may_end_early && self.subtree_has_handler(command)
             }),
-            Trap::OnExit => !commands.is_empty(),
+            Trap::OnExit | Trap::OnSubstitute => !commands.is_empty(),
             // The end of a session's leader hangs up its terminal.
             Trap::None => !commands.is_empty() && shell.owns_terminal(),
         }
@@ -243,7 +248,7 @@ impl<'a> Walk<'a> {
 /// Whether the shell's background jobs are left to its trap.
 fn looks_after_its_jobs(shell: &Process, trap: Trap) -> bool {
     match (trap, shell.program.script) {
-        (Trap::None, _) => false,
+        (Trap::None | Trap::OnSubstitute, _) => false,
         (Trap::OnSignal, _) | (Trap::OnExit, None) => true,
         (Trap::OnExit, Some(script)) => script.kills || script.trap_may_wait || script.sources,
     }

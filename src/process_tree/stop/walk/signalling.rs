@@ -112,7 +112,7 @@ impl<'a> Walk<'a> {
     /// Notes what the account of the job's end needs to know of a signalled process.
     fn note_for_report(&mut self, process: &Process, signal: Signal, is_in_charge: bool) {
         if self.is_worker(process) {
-            if self.stop.signal == Some(Signal::INT) && signal == Signal::TERM {
+            if signal == Signal::TERM && self.stop.signal != Some(Signal::TERM) {
                 self.stop.substituted.push(process.pid);
             }
         } else if self.may_be_trainer(process)

@@ -25,7 +25,7 @@ pypi() {
 
 part_torch() {
     conda_forge python=3.12 pip pytorch-cpu=2.13.0 numpy=2.5.4
-    pypi lightning==2.6.6 accelerate==1.16.0
+    pypi lightning==2.6.6 accelerate==1.16.0 transformers==5.27.1
 }
 
 part_tools() {
@@ -35,7 +35,7 @@ part_tools() {
 
 part_tensorflow() {
     conda_forge python=3.12 pip
-    pypi tensorflow-cpu==2.22.0 jax==0.10.2 xgboost-cpu==3.4.1
+    pypi tensorflow-cpu==2.22.0 keras==3.16.0 jax==0.10.2 orbax-checkpoint==0.12.13 xgboost-cpu==3.4.1
 }
 
 # MXNet's last release needs a NumPy that is too old for the others.

@@ -47,12 +47,13 @@ pub fn probe(mpirun: &OsStr, inputs: &PlanInputs, signals: &mut SignalSource) ->
         .and_then(|()| answer.take(ANSWER_BYTES).read_to_end(&mut said))
         .map_err(io_failed)?;
     let said = String::from_utf8_lossy(&said);
-    Flavour::from_version(&said).ok_or_else(|| {
-        let said = text::quoted(said.trim());
-        Error::new(
-            format!("{name} --version says {said}, which is neither Open MPI nor MPICH"),
-            CURE,
-        )
-        .into()
-    })
+    match Flavour::from_version(&said) {
+        Some(flavour) => Ok(flavour),
+        None => {
+            let said = text::quoted(said.trim());
+            let problem =
+                format!("{name} --version says {said}, which is neither Open MPI nor MPICH");
+            Err(Error::new(problem, CURE).into())
+        }
+    }
 }

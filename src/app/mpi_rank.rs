@@ -20,7 +20,7 @@ use crate::sys::signals;
 
 /// This trainit is a rank of a job that an outer one passed through mpirun.
 pub struct MpiRank {
-    /// mpirun was told to start it by that trainit, not by the user.
+    /// The outer trainit, not the user, told mpirun to start this one.
     is_agent: bool,
     gets_relayed_stop: bool,
     is_dmlc: bool,
@@ -31,14 +31,18 @@ impl MpiRank {
     pub fn detect(arguments: &[OsString], env: &Environment) -> Option<Self> {
         let is_agent = arguments.first().is_some_and(|first| first == FLAG);
         let is_open_mpi = env.contains_key(OsStr::new("OMPI_COMM_WORLD_RANK"));
-        (is_agent || bundle::is_in(env) && is_rank(&Host::new(env.clone(), None, None))).then(
-            || Self {
-                is_agent,
-                gets_relayed_stop: is_agent && is_open_mpi,
-                is_dmlc: false,
-                hydra: (!is_open_mpi).then(|| hydra::Connection::of_rank(env)).flatten(),
-            },
-        )
+        if !is_agent {
+            let has_bundle = bundle::is_in(env);
+            if !has_bundle || !is_rank(&Host::new(env.clone(), None, None)) {
+                return None;
+            }
+        }
+        Some(Self {
+            is_agent,
+            gets_relayed_stop: is_agent && is_open_mpi,
+            is_dmlc: false,
+            hydra: if is_open_mpi { None } else { hydra::Connection::of_rank(env) },
+        })
     }
 
     /// Unpacks the environment bundle into `env`, and turns `arguments` into an ordinary command line.
@@ -64,7 +68,9 @@ impl MpiRank {
         match dmlc_command {
             Some(command) => *arguments = command,
             // The user's own `mpirun … trainit`, whose options may be what this rank needs.
-            None if self.is_agent && runs_trainit => drop(arguments.drain(..2)),
+            None if self.is_agent && runs_trainit => {
+                arguments.drain(..2);
+            }
             None if self.is_agent => arguments[0] = "--".into(),
             None => {}
         }
@@ -82,7 +88,7 @@ impl MpiRank {
     /// reports have had the real one.
     pub fn leave(&self, outcome: &Outcome) -> u8 {
         if outcome.was_relayed {
-            // Any other would have Open MPI kill the ranks that are still saving.
+            // Any other status would have Open MPI kill the ranks that are still saving.
             return 0;
         }
         if outcome.status != 0 && !outcome.is_stop() {
@@ -103,7 +109,7 @@ impl MpiRank {
 fn add_missing(env: &mut Environment, entries: bundle::Entries) {
     let daemon = std::fs::read(format!("/proc/{}/environ", getppid())).unwrap_or_default();
     let daemon: Environment = daemon.split(|byte| *byte == 0).filter_map(split_entry).collect();
-    // Then the parent has the launcher's own environment, with any change that a script made.
+    // A parent with the bundle has the launcher's own environment, with any change that a script made.
     let is_launchers = bundle::is_in(&daemon);
     for (name, value) in entries {
         let is_from_login = !is_launchers && env.get(&name) == daemon.get(&name);

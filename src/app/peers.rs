@@ -15,6 +15,7 @@ use crate::sys::wait;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const SHORTEST_WAIT: Duration = Duration::from_millis(500);
 /// After this long a wait is worth a line in the log.
 const SILENCE: Duration = Duration::from_secs(2);
 
@@ -23,25 +24,19 @@ pub fn needed_names(job: &Job) -> Vec<String> {
     if job.is_alone() {
         return Vec::new();
     }
-    let servers = job
-        .cluster
-        .value()
-        .into_iter()
-        .flat_map(|cluster| &cluster.ps)
-        .map(|address| &address.host);
-    let peers = job.hosts.value().into_iter().flat_map(|hosts| hosts.iter()).chain(servers);
-    let names = job
-        .coordinator_host
-        .value()
-        .into_iter()
-        .chain(peers.filter(|_| !job.listing.only_coordinator_resolves));
+    let mut names: Vec<&String> = job.coordinator_host.value().into_iter().collect();
+    if !job.listing.only_coordinator_resolves {
+        if let Some(hosts) = job.hosts.value() {
+            names.extend(hosts.iter());
+        }
+        if let Some(cluster) = job.cluster.value() {
+            names.extend(cluster.ps.iter().map(|server| &server.host));
+        }
+    }
     let mut seen = HashSet::new();
-    names
-        .filter(|name| {
-            address::ip(name).is_none() && !address::is_loopback(name) && seen.insert(*name)
-        })
-        .cloned()
-        .collect()
+    names.retain(|name| address::ip(name).is_none() && !address::is_loopback(name));
+    names.retain(|name| seen.insert(*name));
+    names.into_iter().cloned().collect()
 }
 
 pub fn wait(
@@ -50,47 +45,31 @@ pub fn wait(
     signals: &mut SignalSource,
 ) -> Result<(), Box<Report>> {
     let started = Instant::now();
-    let (deadline, mut pause, mut has_spoken) = (started + timeout, FIRST_PAUSE, false);
+    let deadline = started + timeout;
+    let mut pause = FIRST_PAUSE;
+    let mut has_logged = false;
     signals.listen();
     loop {
-        let lookups = Lookups::start(missing.iter().cloned()).map_err(|error| {
-            Error::new(
-                format!("cannot look up names: {}", describe(&error)),
-                "raise the limit on processes, or drop --wait-peers",
-            )
-        })?;
         // Even the shortest deadline leaves time for one real attempt.
-        lookups.wait(deadline.max(started + FIRST_PAUSE * 10), Some(signals.endings_fd()));
-        missing = lookups
-            .results()
-            .filter(|(_, addresses)| addresses.is_empty())
-            .map(|(name, _)| name.to_owned())
-            .collect();
+        missing = unresolved(&missing, deadline.max(started + SHORTEST_WAIT), signals)?;
         if let Some(signal) = signals.take_endings().pop() {
             return Err(Report::stopped_before_start(signal).into());
         }
         if missing.is_empty() {
-            if pause > FIRST_PAUSE {
+            let has_waited = pause > FIRST_PAUSE;
+            if has_waited {
                 signals.drop_workers_signals();
             }
-            has_spoken
-                .then(|| info!("all names resolve after {}", text::duration(started.elapsed())));
+            if has_logged {
+                info!("all names resolve after {}", text::duration(started.elapsed()));
+            }
             return Ok(());
         }
         let Some(left) = deadline.checked_duration_since(Instant::now()) else {
-            let problem = format!(
-                "after {} (--wait-peers) these names still don't resolve: {}",
-                text::duration(timeout),
-                text::some_of(&missing)
-            );
-            return Err(Error::new(
-                problem,
-                "check that those nodes have started and that the platform publishes their names, \
-                 or wait longer",
-            )
-            .into());
+            return Err(timed_out(timeout, &missing).into());
         };
-        if started.elapsed() >= SILENCE && !std::mem::replace(&mut has_spoken, true) {
+        if started.elapsed() >= SILENCE && !has_logged {
+            has_logged = true;
             info!("waiting for {} to resolve", text::some_of(&missing));
         }
         wait::until(
@@ -99,4 +78,32 @@ pub fn wait(
         );
         pause = LONGEST_PAUSE.min(pause * 2);
     }
+}
+
+/// Looks up `names` until `deadline` or a signal, and returns those that have no address.
+fn unresolved(
+    names: &[String],
+    deadline: Instant,
+    signals: &mut SignalSource,
+) -> Result<Vec<String>, Error> {
+    let lookups = Lookups::start(names.iter().cloned()).map_err(|error| {
+        Error::new(
+            format!("cannot look up names: {}", describe(&error)),
+            "raise the limit on processes, or drop --wait-peers",
+        )
+    })?;
+    lookups.wait(deadline, Some(signals.endings_fd()));
+    let failed = lookups.results().filter(|(_, addresses)| addresses.is_empty());
+    Ok(failed.map(|(name, _)| name.to_owned()).collect())
+}
+
+fn timed_out(timeout: Duration, missing: &[String]) -> Error {
+    let problem = format!(
+        "after {} (--wait-peers) these names still don't resolve: {}",
+        text::duration(timeout),
+        text::some_of(missing)
+    );
+    let cure = "check that those nodes have started and that the platform publishes their names, \
+                or wait longer";
+    Error::new(problem, cure)
 }

@@ -1,15 +1,15 @@
 //! Getting a shell's state back out of it. The shell runs trainit, which records what it inherits,
 //! so this needs no `env`, and no quoting that could lose a byte.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::io::Write;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
 
-use crate::base::env::Environment;
+use crate::base::env::{Environment, split_entry};
 use crate::base::error::OWN_FAILURE;
 use crate::sys::descriptors::inherited_file;
 
@@ -34,38 +34,42 @@ pub struct ShellState {
 
 /// Appends a record: fields that each end in NUL, and then an empty one.
 pub fn record(fd: &OsStr) -> u8 {
-    let limits =
-        LIMITS.into_iter().flat_map(|limit| <[u64; 2]>::from(getrlimit(limit).unwrap_or_default()));
-    let numbers: Vec<_> = [umask(Mode::empty()).bits().into()]
-        .into_iter()
-        .chain(limits)
-        .map(|number: u64| number.to_string())
-        .collect();
+    let mut numbers = vec![umask(Mode::empty()).bits().to_string()];
+    for limit in LIMITS {
+        let (soft, hard) = getrlimit(limit).unwrap_or_default();
+        numbers.extend([soft.to_string(), hard.to_string()]);
+    }
     let directory = std::env::current_dir().unwrap_or_else(|_| ".".into());
-    let variables = std::env::vars_os().map(|(name, value)| [name, value].join(OsStr::new("=")));
-    let fields = [directory.into(), numbers.join(" ").into()]
-        .into_iter()
-        .chain(variables)
-        .chain([OsString::new()]);
-    let bytes: Vec<u8> = fields.flat_map(|field| field.into_vec().into_iter().chain([0])).collect();
+
+    let mut bytes = Vec::new();
+    let mut add_field = |field: &OsStr| {
+        bytes.extend_from_slice(field.as_bytes());
+        bytes.push(0);
+    };
+    add_field(directory.as_os_str());
+    add_field(numbers.join(" ").as_ref());
+    for (name, value) in std::env::vars_os() {
+        add_field(&[name, value].join(OsStr::new("=")));
+    }
+    add_field(OsStr::new(""));
+
     let file = fd.to_str().and_then(|fd| inherited_file(fd.parse().ok()?).ok());
     if file.is_some_and(|mut file| file.write_all(&bytes).is_ok()) { 0 } else { OWN_FAILURE }
 }
 
 pub fn parse(bytes: &[u8]) -> Vec<ShellState> {
     let fields: Vec<_> = bytes.split(|byte| *byte == 0).collect();
-    let state = |record: &[&[u8]]| {
-        let [directory, numbers, variables @ ..] = record else { return None };
-        let numbers = str::from_utf8(numbers)
-            .ok()?
-            .split(' ')
-            .map(|number| number.parse().ok())
-            .collect::<Option<_>>()?;
-        let env =
-            variables.iter().filter_map(|entry| crate::base::env::split_entry(entry)).collect();
-        Some(ShellState { directory: OsStr::from_bytes(directory).into(), numbers, env })
-    };
-    fields.split(|field| field.is_empty()).filter_map(state).collect()
+    fields.split(|field| field.is_empty()).filter_map(parse_record).collect()
+}
+
+fn parse_record(fields: &[&[u8]]) -> Option<ShellState> {
+    let [directory, numbers, variables @ ..] = fields else { return None };
+    let numbers = str::from_utf8(numbers).ok()?.split(' ');
+    Some(ShellState {
+        directory: OsStr::from_bytes(directory).into(),
+        numbers: numbers.map(|number| number.parse().ok()).collect::<Option<_>>()?,
+        env: variables.iter().filter_map(|entry| split_entry(entry)).collect(),
+    })
 }
 
 impl ShellState {

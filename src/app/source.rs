@@ -13,8 +13,8 @@ use super::shell_state::{self, ShellState};
 use super::variable_file::{self, Exports};
 use crate::base::env::Environment;
 use crate::base::error::{Error, Result, describe};
-use crate::base::{shell, text};
-use crate::host::read_bounded;
+use crate::base::{shell, text, words};
+use crate::host::{Host, read_bounded};
 use crate::plan::{Plan, PlanInputs};
 use crate::report::Report;
 use crate::runtime::{Launch, SignalSource, program};
@@ -31,15 +31,7 @@ pub fn run(
 ) -> Result<(Environment, Vec<OsString>), Box<Report>> {
     let PlanInputs { host, options, .. } = inputs;
     let environment = program::environment(Plan::for_setup(inputs)?);
-    let shell = ["bash", "/bin/bash", "sh", "/bin/sh"].into_iter().find_map(|name| {
-        files::find_program(OsStr::new(name), host.raw("PATH")).filter(|found| found.is_file())
-    });
-    let shell = shell.ok_or_else(|| {
-        Error::new(
-            "--source needs bash or sh, and this image has neither",
-            "install one, or set the variables in the image",
-        )
-    })?;
+    let shell = find_shell(host)?;
     let temporary_directory = host.raw("TMPDIR").map_or(Path::new("/tmp"), Path::new);
     let scripts = options
         .sources
@@ -65,16 +57,31 @@ pub fn run(
     let mut bytes = Vec::new();
     records.rewind().and_then(|()| records.read_to_end(&mut bytes)).map_err(failed)?;
     let states = shell_state::parse(&bytes);
-    match (states.as_slice(), scripts.get(states.len().saturating_sub(1))) {
-        ([before, .., after], None) => {
-            after.adopt().map_err(failed)?;
-            let unset = before.env.keys().filter(|name| !after.env.contains_key(*name)).cloned();
-            Ok((with_changes(host.env.clone(), before, after), unset.collect()))
-        }
-        (_, script) => {
-            Err(failure(script.map_or(Path::new("--source"), |script| &script.path), report).into())
+    // There is a state from before the first script, and one from after each that succeeded.
+    let succeeded = states.len().saturating_sub(1);
+    if let Some(script) = scripts.get(succeeded) {
+        return Err(failure(&script.path, report).into());
+    }
+    let [before, .., after] = states.as_slice() else {
+        return Err(failure(Path::new("--source"), report).into());
+    };
+    after.adopt().map_err(failed)?;
+    let unset = before.env.keys().filter(|name| !after.env.contains_key(*name)).cloned();
+    Ok((with_changes(host.env.clone(), before, after), unset.collect()))
+}
+
+fn find_shell(host: &Host) -> Result<PathBuf> {
+    for name in ["bash", "/bin/bash", "sh", "/bin/sh"] {
+        if let Some(path) = files::find_program(OsStr::new(name), host.raw("PATH"))
+            && path.is_file()
+        {
+            return Ok(path);
         }
     }
+    Err(Error::new(
+        "--source needs bash or sh, and this image has neither",
+        "install one, or set the variables in the image",
+    ))
 }
 
 fn failure(script: &Path, report: Report) -> Error {
@@ -100,19 +107,21 @@ fn failure(script: &Path, report: Report) -> Error {
 
 /// The state is recorded before the first script and after each that succeeds.
 fn shell_text(scripts: &[Script], trainit: &Path, fd: i32) -> OsString {
-    let quote = |path: &Path| crate::base::words::quoted(path.as_os_str());
+    let quote = |path: &Path| words::quoted(path.as_os_str());
     let record = [quote(trainit), format!("{} {fd} || exit", shell_state::FLAG).into()]
         .join(OsStr::new(" "));
     let mut lines = vec![record.clone()];
     for script in scripts {
-        lines.extend(script.exports_all.then(|| "set -a".into()));
+        if script.exports_all {
+            lines.push("set -a".into());
+        }
         // Not `. file || exit`, which would switch off the script's own `set -e`.
-        lines.push(
-            [".".into(), quote(script.copy.as_ref().map_or(&script.path, |copy| &copy.0))]
-                .join(OsStr::new(" ")),
-        );
-        lines.extend([r#"set -- "$?"; [ "$1" = 0 ] || exit "$1"; set --"#.into(), record.clone()]);
-        lines.extend(script.exports_all.then(|| "set +a".into()));
+        lines.push([".".into(), quote(script.path_to_source())].join(OsStr::new(" ")));
+        lines.push(r#"set -- "$?"; [ "$1" = 0 ] || exit "$1"; set --"#.into());
+        lines.push(record.clone());
+        if script.exports_all {
+            lines.push("set +a".into());
+        }
     }
     lines.join(OsStr::new("\n"))
 }
@@ -121,22 +130,23 @@ fn shell_text(scripts: &[Script], trainit: &Path, fd: i32) -> OsString {
 fn with_changes(mut env: Environment, before: &ShellState, after: &ShellState) -> Environment {
     let is_scripts = |name: &&OsString| !SHELLS_OWN.iter().any(|own| name == own);
     for name in before.env.keys().chain(after.env.keys()).filter(is_scripts) {
-        match after.env.get(name) {
-            None => drop(env.remove(name)),
-            Some(value) if before.env.get(name) != Some(value) => {
-                drop(env.insert(name.clone(), value.clone()))
-            }
-            Some(_) => {}
+        let value = after.env.get(name);
+        if value == before.env.get(name) {
+            continue;
         }
+        match value {
+            Some(value) => env.insert(name.clone(), value.clone()),
+            None => env.remove(name),
+        };
     }
     env
 }
 
 struct Script {
     path: PathBuf,
-    /// With Unix line endings and no byte-order mark, if the file has them otherwise.
+    /// A copy with Unix line endings and no byte-order mark, where the shell can't use the file.
     copy: Option<Temporary>,
-    /// It lists variables, which the workers get with or without `export`.
+    /// The file lists variables, which the workers get with or without `export`.
     exports_all: bool,
 }
 
@@ -149,12 +159,7 @@ impl Script {
             )
         };
         let bytes = read_bounded(path).map_err(|error| failed("read", "check the path", error))?;
-        let has_mark = [&b"\xef\xbb\xbf"[..], b"\xff\xfe", b"\xfe\xff"]
-            .iter()
-            .any(|mark| bytes.starts_with(mark));
-        let has_only_returns = bytes.contains(&b'\r') && !bytes.contains(&b'\n');
-        let is_foreign =
-            has_mark || has_only_returns || bytes.windows(2).any(|pair| pair == b"\r\n");
+        let is_foreign = needs_converting(&bytes);
         let label = format!("{} (--source)", path.display());
         let contents = if is_foreign { text::decode(&bytes, &label)?.into_bytes() } else { bytes };
         let exports_all = exports_all(path, &label, &contents)?;
@@ -170,32 +175,44 @@ impl Script {
             );
         }
         let copy = temporary_directory.join(format!("trainit-{}.sh", files::unique_suffix()));
-        let (copy, _) =
-            Temporary::create(&std::path::absolute(&copy).unwrap_or(copy), &contents, 0o600)
-                .map_err(|error| {
-                    failed(
-                        "make a copy with Unix line endings of",
-                        "convert it (dos2unix), or set TMPDIR",
-                        error,
-                    )
-                })?;
+        let copy = std::path::absolute(&copy).unwrap_or(copy);
+        let (copy, _) = Temporary::create(&copy, &contents, 0o600).map_err(|error| {
+            let cure = "convert it (dos2unix), or set TMPDIR";
+            failed("make a copy with Unix line endings of", cure, error)
+        })?;
         Ok(Self { path: path.to_owned(), copy: Some(copy), exports_all })
     }
+
+    fn path_to_source(&self) -> &Path {
+        self.copy.as_ref().map_or(&self.path, |copy| &copy.0)
+    }
+}
+
+/// Whether the file has a byte-order mark, or the line endings of Windows or an old Mac.
+fn needs_converting(bytes: &[u8]) -> bool {
+    let marks = [&b"\xef\xbb\xbf"[..], b"\xff\xfe", b"\xfe\xff"];
+    let has_only_returns = bytes.contains(&b'\r') && !bytes.contains(&b'\n');
+    marks.iter().any(|mark| bytes.starts_with(mark))
+        || has_only_returns
+        || bytes.windows(2).any(|pair| pair == b"\r\n")
 }
 
 fn exports_all(path: &Path, label: &str, contents: &[u8]) -> Result<bool> {
     // A comment reaches no worker, so it may be in any encoding.
-    let bytes = contents.iter().zip(shell::unquoted(contents));
-    let code: Vec<_> = bytes
-        .map(|(&byte, seen)| if seen == b' ' && !byte.is_ascii() { seen } else { byte })
-        .collect();
-    match variable_file::exports(path, text::utf8(&code, label)?)? {
-        Exports::All => return Ok(true),
-        Exports::AsWritten { unused } if !unused.is_empty() => warn!(
-            "{label} exports some variables, but not {}; add export where the workers need one",
-            text::some_of(&unused)
-        ),
-        Exports::AsWritten { .. } => {}
+    let mut code = contents.to_vec();
+    for (byte, syntax) in code.iter_mut().zip(shell::unquoted(contents)) {
+        if syntax == b' ' && !byte.is_ascii() {
+            *byte = b' ';
+        }
     }
-    Ok(false)
+    let exports = variable_file::exports(path, text::utf8(&code, label)?)?;
+    if let Exports::AsWritten { unused } = &exports
+        && !unused.is_empty()
+    {
+        warn!(
+            "{label} exports some variables, but not {}; add export where the workers need one",
+            text::some_of(unused)
+        );
+    }
+    Ok(exports == Exports::All)
 }

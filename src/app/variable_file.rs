@@ -10,7 +10,7 @@ use crate::base::{shell, text};
 pub enum Exports {
     /// Every variable that the file assigns is meant for the workers.
     All,
-    /// The file says which. These it neither exports nor uses.
+    /// The file says which variables it exports. It assigns the `unused` ones to no effect.
     AsWritten { unused: Vec<String> },
 }
 
@@ -18,7 +18,7 @@ pub enum Exports {
 struct Line<'a> {
     number: usize,
     text: &'a str,
-    /// The same, as `shell::unquoted` shows it.
+    /// The text as `shell::unquoted` shows it.
     syntax: &'a str,
 }
 
@@ -29,19 +29,19 @@ pub fn exports(path: &Path, contents: &str) -> Result<Exports> {
     let is_dotenv = path.file_name().is_some_and(|name| {
         name.to_string_lossy().split('.').any(|part| part.eq_ignore_ascii_case("env"))
     });
-    let as_written = |unused| Ok(Exports::AsWritten { unused });
-    let Some(names) = others.iter().map(|line| line.assigned_name()).collect::<Option<Vec<_>>>()
-    else {
-        let is_listing = is_dotenv && exported.is_empty();
-        return if is_listing { Ok(Exports::All) } else { as_written(Vec::new()) };
+    let script = Exports::AsWritten { unused: Vec::new() };
+    let names: Option<Vec<_>> = others.iter().map(|line| line.assigned_name()).collect();
+    let Some(names) = names else {
+        // Some line is no assignment.
+        return Ok(if is_dotenv && exported.is_empty() { Exports::All } else { script });
     };
     if !is_dotenv && !exported.is_empty() {
         let unused = names.into_iter().filter(|name| contents.matches(name).count() == 1);
-        return as_written(unused.map(str::to_owned).collect());
+        return Ok(Exports::AsWritten { unused: unused.map(str::to_owned).collect() });
     }
     // `NAME=value command` is a script's line too, so alone it shows no list of variables.
     if !is_dotenv && others.iter().all(|line| line.has_command()) {
-        return as_written(Vec::new());
+        return Ok(script);
     }
     match others.iter().zip(names).find(|(line, _)| line.would_be_misread()) {
         // The value may be a secret, so it is not shown.
@@ -58,7 +58,9 @@ pub fn exports(path: &Path, contents: &str) -> Result<Exports> {
 }
 
 fn lines<'a>(contents: &'a str, syntax: &'a str) -> Vec<Line<'a>> {
-    let (mut lines, mut start, mut number) = (Vec::new(), 0, 1);
+    let mut lines = Vec::new();
+    let mut start = 0;
+    let mut number = 1;
     for whole in syntax.split_inclusive('\n') {
         let text = contents.get(start..start + whole.len()).unwrap_or_default();
         if !text::trim(whole).is_empty() {
@@ -81,7 +83,9 @@ impl Line<'_> {
     }
 
     fn assigned_name(&self) -> Option<&str> {
-        Some(self.syntax.split_once('=')?.0.trim_end()).filter(|name| is_name(name))
+        let (before, _) = self.syntax.split_once('=')?;
+        let name = before.trim_end();
+        if is_name(name) { Some(name) } else { None }
     }
 
     /// Whoever wrote `$(command)` or an array wrote for a shell.

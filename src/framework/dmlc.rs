@@ -16,17 +16,20 @@ pub(super) fn has_scheduler(context: &Context) -> bool {
     let job = context.job;
     job.cluster.value().is_some_and(|cluster| !cluster.scheduler.is_empty())
         || job.role.get() == Some(Role::Scheduler)
-        || context.host.has("DMLC_PS_ROOT_URI") && context.host.has("DMLC_ROLE")
+        || (context.host.has("DMLC_PS_ROOT_URI") && context.host.has("DMLC_ROLE"))
 }
 
 fn build(context: &Context, _: &mut Vec<String>) -> Result<Pairs, Lack> {
     let job = context.job;
     let preset = |name| context.host.var(name).and_then(|count| count.text.parse().ok());
-    let (workers, servers) =
-        match job.cluster.value().filter(|cluster| !cluster.scheduler.is_empty()) {
-            Some(cluster) => (Some(cluster.trainer_count()), Some(cluster.ps.len())),
-            None => (preset("DMLC_NUM_WORKER").or(job.processes()), preset("DMLC_NUM_SERVER")),
-        };
+    let mut workers = preset("DMLC_NUM_WORKER").or(job.processes());
+    let mut servers = preset("DMLC_NUM_SERVER");
+    if let Some(cluster) = job.cluster.value()
+        && !cluster.scheduler.is_empty()
+    {
+        workers = Some(cluster.trainer_count());
+        servers = Some(cluster.ps.len());
+    }
     let servers = servers.ok_or(
         "the platform lists no scheduler and servers; set DMLC_NUM_SERVER and TRAINIT_ROLE, or \
          use trainit dmlc-mpi",

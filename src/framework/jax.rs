@@ -3,7 +3,8 @@
 use super::{Context, Lack, Pairs, Set, torchruns_port};
 use crate::job::{Address, Known};
 
-/// Clear of the ports that neighbouring jobs are given by hand, and inside a derived port's block.
+/// How far JAX's port moves where torchrun has the coordinator's. That is clear of the ports that
+/// neighbouring jobs are given by hand, and inside a derived port's block.
 const PORT_OFFSET: u16 = 30;
 
 pub(super) const SET: Set = Set {
@@ -16,10 +17,11 @@ pub(super) const SET: Set = Set {
 };
 
 fn build(context: &Context, _: &mut Vec<String>) -> Result<Pairs, Lack> {
-    let (group, (host, port)) = (context.group()?, context.coordinator()?);
-    let is_taken = torchruns_port(context.job, context.host, context.command) == Some(port);
-    let other_port = port.checked_add(PORT_OFFSET).unwrap_or_else(|| port - PORT_OFFSET);
-    let port = if is_taken { other_port } else { port };
+    let group = context.group()?;
+    let (host, mut port) = context.coordinator()?;
+    if torchruns_port(context.job, context.host, context.command) == Some(port) {
+        port = port.checked_add(PORT_OFFSET).unwrap_or_else(|| port - PORT_OFFSET);
+    }
     let mut pairs = vec![
         ("JAX_COORDINATOR_ADDRESS", Address::at(host, port).to_string()),
         ("JAX_NUM_PROCESSES", group.size.to_string()),
@@ -32,13 +34,17 @@ fn build(context: &Context, _: &mut Vec<String>) -> Result<Pairs, Lack> {
 /// Under a launcher that it knows, JAX takes the one device that has the local rank's number.
 fn local_devices(context: &Context) -> Option<String> {
     let job = context.job;
-    let (local_rank, local_size) = (job.local_rank.get()?, job.local_size.get());
-    match job.num_gpus.get().filter(|gpus| *gpus > 0) {
-        Some(gpus) if local_rank >= gpus => Some((local_rank % gpus).to_string()),
-        _ if context.is_fan_out() => (local_size > Some(1)).then(|| local_rank.to_string()),
-        Some(gpus @ 2..) if local_size == Some(1) => {
-            Some((0..gpus).map(|id| id.to_string()).collect::<Vec<_>>().join(","))
-        }
-        _ => None,
+    let local_rank = job.local_rank.get()?;
+    let local_size = job.local_size.get();
+    let gpus = job.num_gpus.get().unwrap_or(0);
+    if gpus > 0 && local_rank >= gpus {
+        Some((local_rank % gpus).to_string())
+    } else if context.is_fan_out() {
+        if local_size > Some(1) { Some(local_rank.to_string()) } else { None }
+    } else if gpus > 1 && local_size == Some(1) {
+        // The node's only process gets all its devices.
+        Some((0..gpus).map(|id| id.to_string()).collect::<Vec<_>>().join(","))
+    } else {
+        None
     }
 }

@@ -1,21 +1,23 @@
-//! The variables that each framework reads, and the rules for those that are already set.
+//! The variables that each framework reads.
 
 pub mod dmlc;
 mod jax;
 pub mod param_args;
+mod presets;
 pub mod sagemaker;
 pub mod tf;
 mod torch;
 
 use std::ffi::OsString;
 
+pub use presets::presets;
 pub use tf::FirstTask;
 pub use torch::torchruns_port;
 
 use crate::base::env::Variables;
 use crate::base::error::{Error, Result};
 use crate::host::Host;
-use crate::job::{Basis, Job, Known, Need, Starts, address};
+use crate::job::{Job, Known, Need, Starts};
 
 type Pairs = Vec<(&'static str, String)>;
 /// Why a set can't be built, with the cure.
@@ -24,9 +26,11 @@ type Lack = String;
 /// Which sets `--export` asks for.
 #[derive(Debug, Clone)]
 pub struct Exports {
-    /// As the user listed them.
+    /// The names as the user listed them.
     pub asked: Vec<&'static str>,
+    /// Whatever the job calls for is exported too.
     pub auto: bool,
+    /// The sets that must be exported.
     pub named: Vec<&'static str>,
 }
 
@@ -41,15 +45,15 @@ impl Exports {
         vec!["auto", "none", "tf", "torch", "jax", "dmlc", "sagemaker"]
     }
 
+    /// `None` if `none` stands beside another name.
     pub fn from_names(names: &[&'static str]) -> Option<Self> {
         let named: Vec<_> =
             names.iter().copied().filter(|name| !["auto", "none"].contains(name)).collect();
         let auto = names.contains(&"auto");
-        (!names.contains(&"none") || !auto && named.is_empty()).then_some(Self {
-            asked: names.into(),
-            auto,
-            named,
-        })
+        if names.contains(&"none") && (auto || !named.is_empty()) {
+            return None;
+        }
+        Some(Self { asked: names.into(), auto, named })
     }
 
     pub fn allows(&self, set: &str) -> bool {
@@ -70,14 +74,17 @@ pub struct Context<'a> {
     pub was_passed: bool,
 }
 
+/// One framework's variables.
 struct Set {
     name: &'static str,
-    /// Its variables that say who a process is, and so must agree with a preset value.
+    /// The variables that say who a process is, and so must agree with a preset value.
     identity: &'static [&'static str],
-    /// Its variables that name rank 0's host.
+    /// The variables that name rank 0's host and port.
     addresses: &'static [&'static str],
     others: &'static [&'static str],
+    /// Whether `--export auto` includes the set.
     is_automatic: fn(&Context) -> bool,
+    /// Takes a list to add warnings to.
     build: fn(&Context, &mut Vec<String>) -> Result<Pairs, Lack>,
 }
 
@@ -86,19 +93,11 @@ const SETS: [Set; 4] = [tf::SET, torch::SET, jax::SET, dmlc::SET];
 #[derive(Default)]
 pub struct Exported {
     pub variables: Variables,
-    /// Those that `--export` named, without which the worker must not start.
+    /// The variables of the sets that `--export` named, without which the worker must not start.
     pub required: Vec<String>,
     /// Presets that `--nproc` replaced.
     pub replaced: Vec<&'static str>,
     pub warnings: Vec<String>,
-}
-
-/// The framework variables that something else has set.
-pub fn presets(host: &Host) -> impl Iterator<Item = (String, OsString)> {
-    let names = SETS.iter().flat_map(|set| [set.identity, set.addresses, set.others]).flatten();
-    names
-        .filter(|name| host.has(name))
-        .filter_map(|name| Some(((*name).to_owned(), host.raw(name)?.to_owned())))
 }
 
 pub fn export(context: &Context) -> Result<Exported> {
@@ -107,10 +106,13 @@ pub fn export(context: &Context) -> Result<Exported> {
     if context.job.is_launcher() {
         return Ok(exported);
     }
+    let is_set_up_by_platform =
+        context.job.traits.configures_framework && context.job.started_by.is_none();
     for set in &SETS {
         let is_named = context.exports.named.contains(&set.name);
         let is_renamed = set.name == tf::SET.name && tf::is_to_be_renamed(context);
-        if !(is_named || is_renamed || context.exports.auto && (set.is_automatic)(context)) {
+        let is_automatic = context.exports.auto && (set.is_automatic)(context);
+        if !is_named && !is_renamed && !is_automatic {
             continue;
         }
         match (set.build)(context, &mut exported.warnings) {
@@ -118,86 +120,17 @@ pub fn export(context: &Context) -> Result<Exported> {
             Err(lack) if is_named => {
                 return Err(Error::new(format!("cannot export {} as asked", set.name), lack));
             }
-            Err(_)
-                if context.job.traits.configures_framework && context.job.started_by.is_none() => {}
+            Err(_) if is_set_up_by_platform => {}
             Err(lack) => match lacking.iter_mut().find(|(known, _)| *known == lack) {
                 Some((_, sets)) => sets.push(set.name),
                 None => lacking.push((lack, vec![set.name])),
             },
         }
     }
-    let warnings = lacking
-        .into_iter()
-        .map(|(lack, sets)| format!("no variables for {}: {lack}", sets.join(", ")));
-    exported.warnings.extend(warnings);
-    Ok(exported)
-}
-
-impl Exported {
-    fn add(&mut self, set: &Set, pairs: Pairs, context: &Context, is_named: bool) {
-        let preset = |name: &str| context.host.var(name).map(|input| input.text);
-        let same = |old: &str, new: &str| {
-            old == new || old.parse::<u64>().is_ok_and(|old| new.parse() == Ok(old))
-        };
-        let differs =
-            |(name, value): &&(&str, String)| preset(name).is_some_and(|old| !same(&old, value));
-        let is_identity = |name: &&str| set.identity.contains(name);
-        let identity = pairs.iter().filter(|(name, _)| is_identity(name) && !context.fans_out);
-        let clashes: Vec<_> = identity
-            .filter(differs)
-            .map(|(name, value)| {
-                format!("{name} is already {}, not {value}", preset(name).unwrap_or_default())
-            })
-            .collect();
-        if !clashes.is_empty() {
-            let which = if clashes.len() == 1 { "it" } else { "them" };
-            self.warnings.push(format!(
-                "{}, so the other {} variables are withheld; unset {which}, or use --nproc",
-                clashes.join(", and "),
-                set.name
-            ));
-            return;
-        }
-        for pair in &pairs {
-            let (name, value) = pair;
-            // The tf set has already decided whether a supplied TF_CONFIG stays.
-            let replaces = differs(&pair) && (is_identity(name) || set.name == tf::SET.name);
-            if replaces && context.fans_out {
-                self.replaced.push(name);
-            }
-            // Under --nproc a preset that suits one worker is wrong for the next.
-            if replaces || preset(name).is_none() || context.fans_out && is_identity(name) {
-                self.variables.insert((*name).to_owned(), value.into());
-                self.required.extend(is_named.then(|| (*name).to_owned()));
-            } else if differs(&pair) && set.addresses.contains(name) {
-                self.warnings.extend(misleading_address(name, value, context));
-            } else if context
-                .host
-                .raw(name)
-                .is_some_and(|raw| preset(name).is_some_and(|plain| raw != plain.as_str()))
-            {
-                self.warnings.push(format!(
-                    "{name} has quotes or white space around it, and stays so; remove them"
-                ));
-            }
-        }
+    for (lack, sets) in lacking {
+        exported.warnings.push(format!("no variables for {}: {lack}", sets.join(", ")));
     }
-}
-
-/// A preset address stays, which is worth a warning where it can't be the one that the others use.
-fn misleading_address(name: &str, wanted: &str, context: &Context) -> Option<String> {
-    let (job, preset) = (context.job, context.host.var(name)?);
-    let is_stated = job.coordinator_host.as_ref().map(|host| host.basis) == Some(Basis::Stated)
-        || job.coordinator_port.as_ref().map(|port| port.basis) == Some(Basis::Stated);
-    let is_loopback = preset.address().is_ok_and(|preset| address::is_loopback(&preset.value.host));
-    let port = preset.address().ok().and_then(|preset| preset.value.port);
-    let is_taken = port.is_some() && port == torchruns_port(job, context.host, context.command);
-    (is_stated || is_taken || is_loopback && job.node_rank.get() != Some(0)).then(|| {
-        format!(
-            "{name} is already {} and stays so, though this job has {wanted}; unset it",
-            preset.text
-        )
-    })
+    Ok(exported)
 }
 
 /// What every framework that numbers its processes needs.
@@ -228,16 +161,16 @@ impl Context<'_> {
                 role.name()
             ));
         }
-        let size = job.processes().ok_or_else(|| {
-            job.lacks(if job.started_by.is_some() { Need::WorldSize } else { Need::NumNodes })
-        })?;
-        Ok(Group { size, rank: job.process_index().ok_or_else(|| job.lacks(Need::NodeRank))? })
+        let size_need = if job.started_by.is_some() { Need::WorldSize } else { Need::NumNodes };
+        let size = job.processes().ok_or_else(|| job.lacks(size_need))?;
+        let rank = job.process_index().ok_or_else(|| job.lacks(Need::NodeRank))?;
+        Ok(Group { size, rank })
     }
 
     fn coordinator(&self) -> Result<(&str, u16), Lack> {
-        let found = self.job.coordinator_host.value().zip(self.job.coordinator_port.get());
-        found
-            .map(|(host, port)| (host.as_str(), port))
-            .ok_or_else(|| self.job.lacks(Need::Coordinator))
+        match (self.job.coordinator_host.value(), self.job.coordinator_port.get()) {
+            (Some(host), Some(port)) => Ok((host, port)),
+            _ => Err(self.job.lacks(Need::Coordinator)),
+        }
     }
 }

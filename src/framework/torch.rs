@@ -27,9 +27,11 @@ pub(super) const SET: Set = Set {
 };
 
 fn build(context: &Context, warnings: &mut Vec<String>) -> Result<Pairs, Lack> {
-    let (job, group) = (context.job, context.group()?);
+    let group = context.group()?;
     let mut pairs = vec![("RANK", group.rank.to_string()), ("WORLD_SIZE", group.size.to_string())];
-    pairs.extend(job.node_rank.get().map(|node| ("NODE_RANK", node.to_string())));
+    if let Some(node) = context.job.node_rank.get() {
+        pairs.push(("NODE_RANK", node.to_string()));
+    }
     match context.coordinator() {
         Ok((host, port)) => {
             pairs.extend([("MASTER_ADDR", host.to_owned()), ("MASTER_PORT", port.to_string())]);
@@ -37,8 +39,6 @@ fn build(context: &Context, warnings: &mut Vec<String>) -> Result<Pairs, Lack> {
                 pairs.extend([
                     ("PET_NNODES", group.size.to_string()),
                     ("PET_NODE_RANK", group.rank.to_string()),
-                ]);
-                pairs.extend([
                     ("PET_MASTER_ADDR", host.to_owned()),
                     ("PET_MASTER_PORT", port.to_string()),
                 ]);
@@ -66,7 +66,7 @@ pub fn torchruns_port(job: &Job, host: &Host, command: &[OsString]) -> Option<u1
         words::launcher(command),
         Some("torchrun" | "torch.distributed.run" | "torch.distributed.launch")
     ) && !stays_on_node(command);
-    job.coordinator_port.get().filter(|_| is_listening || will_listen)
+    if is_listening || will_listen { job.coordinator_port.get() } else { None }
 }
 
 fn stays_on_node(command: &[OsString]) -> bool {
@@ -85,11 +85,12 @@ fn leaves_size_to_launcher(context: &Context, nodes: usize) -> bool {
 
 /// A torchrun that was told to stay on its node would hang waiting for the others.
 fn takes_torchrun_inputs(context: &Context) -> bool {
-    let stays_here = stays_on_node(context.command);
     let is_under_torchrun = context.host.has("TORCHELASTIC_RUN_ID");
     context.job.has_one_process_per_node()
         && context.job.processes() > Some(1)
-        && !(stays_here || is_under_torchrun || context.is_fan_out())
+        && !stays_on_node(context.command)
+        && !is_under_torchrun
+        && !context.is_fan_out()
 }
 
 /// Lightning takes `LOCAL_RANK` as proof that its workers were started, and hangs if they weren't.
@@ -104,37 +105,40 @@ fn is_final_worker(context: &Context) -> bool {
 
 fn local_identity(context: &Context, group: &Group) -> Pairs {
     let job = context.job;
-    let alone = job.has_one_process_per_node();
-    let Some(local_rank) = job.local_rank.get().or(alone.then_some(0)) else { return Vec::new() };
+    let mut local_rank = job.local_rank.get();
+    let mut local_size = job.local_size.get();
+    if job.has_one_process_per_node() {
+        local_rank.get_or_insert(0);
+        local_size.get_or_insert(1);
+    }
+    if local_rank.is_none() {
+        return Vec::new();
+    }
     let numbers = [
-        ("LOCAL_RANK", Some(local_rank)),
-        ("LOCAL_WORLD_SIZE", job.local_size.get().or(alone.then_some(1))),
+        ("LOCAL_RANK", local_rank),
+        ("LOCAL_WORLD_SIZE", local_size),
         ("GROUP_RANK", job.node_rank.get()),
         ("GROUP_WORLD_SIZE", job.num_nodes.get()),
     ];
-    let mut pairs: Pairs = numbers
-        .into_iter()
-        .filter_map(|(name, number)| Some((name, number?.to_string())))
-        .collect();
+    let mut pairs = Pairs::new();
+    for (name, number) in numbers {
+        if let Some(number) = number {
+            pairs.push((name, number.to_string()));
+        }
+    }
     // Never torchrun's default, "none", so that an inner trainit can tell when torchrun has run.
-    pairs
-        .push(("TORCHELASTIC_RUN_ID", job.id.value().map_or("trainit", String::as_str).to_owned()));
+    let run_id = job.id.value().map_or("trainit", String::as_str);
+    pairs.push(("TORCHELASTIC_RUN_ID", run_id.to_owned()));
     if context.is_fan_out() {
+        // The rest of what torchrun gives its workers.
         pairs.extend([
             ("ROLE_RANK", group.rank.to_string()),
             ("ROLE_WORLD_SIZE", group.size.to_string()),
+            ("ROLE_NAME", "default".to_owned()),
+            ("TORCHELASTIC_RESTART_COUNT", "0".to_owned()),
+            ("TORCHELASTIC_MAX_RESTARTS", "0".to_owned()),
+            ("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1".to_owned()),
         ]);
-        let fixed = [
-            ("ROLE_NAME", "default"),
-            ("TORCHELASTIC_RESTART_COUNT", "0"),
-            ("TORCHELASTIC_MAX_RESTARTS", "0"),
-        ];
-        pairs.extend(
-            fixed
-                .into_iter()
-                .chain([("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")])
-                .map(|(name, value)| (name, value.to_owned())),
-        );
     }
     pairs
 }
@@ -142,12 +146,15 @@ fn local_identity(context: &Context, group: &Group) -> Pairs {
 fn gpu_warning(context: &Context) -> Option<String> {
     let job = context.job;
     let gpus = job.num_gpus.as_ref().filter(|gpus| gpus.value > 0)?;
-    if let Some(local_rank) = job.local_rank.get().filter(|rank| *rank >= gpus.value) {
-        let (count, source) = (gpus.value, &gpus.source);
+    if let Some(local_rank) = job.local_rank.get()
+        && local_rank >= gpus.value
+    {
         return Some(format!(
-            "LOCAL_RANK={local_rank} names no GPU, since {count} is visible ({source}); use \
-             device {}, or make all of the node's GPUs visible",
-            local_rank % count
+            "LOCAL_RANK={local_rank} names no GPU, since {} is visible ({}); use device {}, or \
+             make all of the node's GPUs visible",
+            gpus.value,
+            gpus.source,
+            local_rank % gpus.value
         ));
     }
     let is_alone_with_many =
@@ -155,12 +162,13 @@ fn gpu_warning(context: &Context) -> Option<String> {
     let has_launcher = context.is_fan_out()
         || context.host.has("TORCHELASTIC_RUN_ID")
         || words::mentions_launcher(context.command);
-    (is_alone_with_many && !has_launcher).then(|| {
-        format!(
-            "this node has {} GPUs but one process, so some frameworks will train alone; set \
-             TRAINIT_NPROC=gpu (--nproc gpu) or run torchrun, or set TRAINIT_EXPORT to tf or jax \
-             if one process drives them all",
-            gpus.value
-        )
-    })
+    if !is_alone_with_many || has_launcher {
+        return None;
+    }
+    Some(format!(
+        "this node has {} GPUs but one process, so some frameworks will train alone; set \
+         TRAINIT_NPROC=gpu (--nproc gpu) or run torchrun, or set TRAINIT_EXPORT to tf or jax if \
+         one process drives them all",
+        gpus.value
+    ))
 }

@@ -46,26 +46,20 @@ fn fragment() -> impl Strategy<Value = String> {
 }
 
 fn option() -> impl Strategy<Value = Vec<String>> {
-    // The rest read files or start nothing.
+    // These options read files or start nothing.
     let specs: Vec<_> = table::all()
         .filter(|spec| !["root", "hostname", "install", "help", "version"].contains(&spec.long))
         .collect();
-    (
-        any::<Index>(),
-        any::<Index>(),
-        prop_oneof![3 => "[0-4]", 1 => "node\\[1-[1-4]\\]", 1 => fragment()],
-    )
-        .prop_map(move |(spec, choice, text)| {
-            let spec = spec.get(&specs);
-            let choices = [
-                (spec.choices)().into_iter().map(str::to_owned).collect(),
-                vec![text.replace('@', "")],
-            ]
-            .concat();
-            let value =
-                (spec.value != table::Value::None).then(|| format!("={}", choice.get(&choices)));
-            vec![format!("--{}{}", spec.long, value.unwrap_or_default())]
-        })
+    let text = prop_oneof![3 => "[0-4]", 1 => "node\\[1-[1-4]\\]", 1 => fragment()];
+    (any::<Index>(), any::<Index>(), text).prop_map(move |(spec, choice, text)| {
+        let spec = spec.get(&specs);
+        if spec.value == table::Value::None {
+            return vec![format!("--{}", spec.long)];
+        }
+        let mut choices: Vec<_> = (spec.choices)().into_iter().map(str::to_owned).collect();
+        choices.push(text.replace('@', ""));
+        vec![format!("--{}={}", spec.long, choice.get(&choices))]
+    })
 }
 
 fn as_env(variables: &Variables) -> Environment {
@@ -151,7 +145,9 @@ proptest! {
         word in fragment(),
     ) {
         let [(hostname, first), (_, second), (other_host, third)] = cases.map(|case| case.get(&CASES));
-        let mut variables = [second.iter().filter(|_| overlaid[0]).cloned().collect(), first.clone()].concat();
+        let [adds_second, adds_third] = overlaid;
+        let mut variables = if adds_second { second.clone() } else { Vec::new() };
+        variables.extend(first.clone());
         for (variable, place, how, text) in damage {
             let (_, value) = variable.get_mut(&mut variables);
             let place = value.floor_char_boundary(place.index(value.len() + 1));
@@ -163,8 +159,10 @@ proptest! {
             }
         }
         if let Some(mut inner) = plan(as_env(&variables), hostname, &options[0], &word) {
-            inner.extend(as_env(third).into_iter().filter(|_| overlaid[1]));
-            plan(inner, if overlaid[1] { other_host } else { hostname }, &options[1], "x");
+            if adds_third {
+                inner.extend(as_env(third));
+            }
+            plan(inner, if adds_third { other_host } else { hostname }, &options[1], "x");
         }
     }
 }

@@ -1,3 +1,5 @@
+//! Host lists, hostfiles and finding a host by its name.
+
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use serde_json::Value;

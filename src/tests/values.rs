@@ -1,3 +1,5 @@
+//! Values that are read and written: options, signals, durations, quoting, JSON and placeholders.
+
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;

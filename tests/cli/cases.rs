@@ -67,17 +67,15 @@ fn every_case_gives_its_facts() {
 #[test]
 fn a_second_trainit_changes_nothing() {
     for (case, job) in cases().into_iter().filter(|(case, _)| case["expect"]["error"].is_null()) {
-        let [once, twice] = ["", "trainit"].map(|inner| {
-            let mut env = job.dump(&format!(
-                "--env-file none {inner} {} probe dump",
-                if inner.is_empty() { "" } else { "--env-file none" }
-            ))["env"]
-                .take();
+        let workers_variables = |options: &str| {
+            let mut env = job.dump(&format!("{options} probe dump"))["env"].take();
             env.as_object_mut().unwrap().retain(|name, _| {
                 name != "TRAINIT_JOB_PRIVATE" && !name.starts_with("OMPI_TRAINIT_")
             });
             env
-        });
+        };
+        let once = workers_variables("--env-file none");
+        let twice = workers_variables("--env-file none trainit --env-file none");
         assert_eq!(once, twice, "{}", case["name"]);
     }
 }

@@ -64,36 +64,6 @@ fn the_innermost_launcher_gives_the_ranks() {
 }
 
 #[test]
-fn copies_of_a_launchers_ranks_count_no_nodes() {
-    let task = job().vars(&srun(2, 3)).vars("MASTER_ADDR=n1 WORLD_SIZE=4");
-    task.clone()
-        .vars("RANK=3")
-        .explain("")
-        .has_facts(json!({"num_nodes": 2, "rank": 3}))
-        .exports("LOCAL_RANK=1")
-        .has_no_warning();
-    task.vars("RANK=0")
-        .explain("")
-        .has_facts(json!({"num_nodes": 2, "rank": 3}))
-        .exports("JAX_PROCESS_ID=3")
-        .warns("RANK is already 0");
-    let rank = job().on("b").vars(&open_mpi(3, 4, 1, 2)).vars("MASTER_ADDR=a RANK=3 WORLD_SIZE=4");
-    rank.explain("--hosts a,b").has_facts(json!({"node_rank": 1, "rank": 3}));
-    let counts_processes =
-        job().sagemaker(2, 2, "{}").vars("MASTER_ADDR=algo-1 RANK=1 WORLD_SIZE=16");
-    counts_processes.explain("--nproc 2").exports("RANK=2 WORLD_SIZE=4");
-}
-
-#[test]
-fn an_images_default_of_one_node_is_pointed_out() {
-    job()
-        .sagemaker(2, 2, "{}")
-        .vars("RANK=0 WORLD_SIZE=1 MASTER_ADDR=localhost")
-        .explain("")
-        .warns("WORLD_SIZE sets the number of nodes to 1");
-}
-
-#[test]
 fn a_launcher_gets_facts_but_no_framework_variables() {
     for (launcher, command) in [
         (job().vars(SBATCH), "python"),

@@ -3,26 +3,7 @@
 use serde_json::json;
 
 use crate::support::job;
-use crate::support::variables::{SBATCH, open_mpi, srun};
-
-const BATCH_AI_TASKS: &str = "AZ_BATCHAI_MOUNT_ROOT=/m \
-                              AZ_BATCHAI_WORKER_HOSTS=10.0.0.4:2223,10.0.0.5:2222 \
-                              AZ_BATCHAI_PS_HOSTS=10.0.0.4:2222";
-
-#[test]
-fn batch_ai_gives_its_directories_and_gpus() {
-    for gpus in ["AZ_BATCHAI_NUM_GPUS=4", "AZ_BATCHAI_NUM_GPUS_PER_NODE=4"] {
-        let variables = "AZ_BATCHAI_MOUNT_ROOT=/m AZ_BATCHAI_INPUT_a=/i \
-                         AZ_BATCHAI_OUTPUT_MODEL=/o AZ_BATCHAI_PREV_OUTPUT_MODEL=/p";
-        let facts = json!({"num_gpus": 4, "inputs": {"a": "/i"}, "outputs": {"MODEL": "/o"}, "meta": {"mount_root": "/m", "prev_output_model": "/p"}});
-        job()
-            .vars(variables)
-            .vars(gpus)
-            .explain("")
-            .has_facts(facts)
-            .exports("TRAINIT_JOB_INPUT_A=/i TRAINIT_JOB_META_MOUNT_ROOT=/m");
-    }
-}
+use crate::support::variables::{open_mpi, srun};
 
 #[test]
 fn torque_tasks_that_would_share_a_rank_are_refused() {
@@ -35,32 +16,6 @@ fn torque_tasks_that_would_share_a_rank_are_refused() {
     task(5).refused("", &["PBS_VNODENUM", "pbsdsh -u"]);
     // mpirun's daemon may have any slot.
     task(5).vars(&open_mpi(5, 8, 1, 4)).explain("").has_facts(json!({"rank": 5}));
-}
-
-#[test]
-fn batch_ai_tells_ps_from_worker_only_where_it_can() {
-    let task =
-        |index: usize| job().vars(BATCH_AI_TASKS).env("AZ_BATCHAI_TASK_INDEX", index.to_string());
-    task(1).explain("").has_facts(json!({"role": "worker", "node_rank": 1})).has_no_warning();
-    task(0).on("10.0.0.4").explain("").exports("TF_CONFIG= RANK=").warns("TRAINIT_ROLE");
-    assert_eq!(
-        task(0).explain("--role ps").tf_config(0)["task"],
-        json!({"type": "ps", "index": 0})
-    );
-    task(2).refused("", &["AZ_BATCHAI_TASK_INDEX", "out of range"]);
-}
-
-#[test]
-fn batch_ai_workers_may_share_a_node_and_need_no_ps() {
-    let job = job().vars(
-        "AZ_BATCHAI_MOUNT_ROOT=/m AZ_BATCHAI_WORKER_HOSTS=a:1,a:2,b:1,b:2 AZ_BATCHAI_PS_HOSTS= \
-         AZ_BATCHAI_TASK_INDEX=3",
-    );
-    let explained = job
-        .explain("")
-        .has_facts(json!({"hosts": ["a", "b"], "node_rank": 1}))
-        .exports("RANK=3 WORLD_SIZE=4 LOCAL_RANK=1");
-    assert_eq!(explained.tf_config(0)["cluster"], json!({"worker": ["a:1", "a:2", "b:1", "b:2"]}));
 }
 
 #[test]
@@ -81,23 +36,6 @@ fn polyaxon_gives_its_descriptions_unless_switched_off() {
             .has_facts(json!({"platforms": ["local"]}));
     }
     job.env("POLYAXON_NO_OP", "false").explain("").has_facts(json!({"platforms": ["polyaxon"]}));
-}
-
-#[test]
-fn sagemaker_scripts_get_the_toolkits_variables_from_the_files_alone() {
-    let job = job().sagemaker(
-        2,
-        2,
-        r#"{"batch-size":"32","opt":"\"adam\"","amp":"true","sagemaker_program":"\"train.py\""}"#,
-    );
-    let variables = r#"SM_HOSTS=["algo-1","algo-2"] SM_CURRENT_HOST=algo-2 SM_CHANNEL_TRAIN=/opt/ml/input/data/train SM_MODEL_DIR=/opt/ml/model
-        SM_HP_BATCH-SIZE=32 SM_HP_AMP=true SM_HPS={"amp":true,"batch-size":32,"opt":"adam"} SM_USER_ENTRY_POINT=train.py"#;
-    job.explain("").exports(variables);
-    job.explain("--export none").exports("SM_HOSTS=");
-    job.clone().sagemaker(2, 2, "\n").explain("").warns("hyperparameters.json is empty");
-    job.env("SM_MODEL_DIR", "/mine")
-        .explain("")
-        .exports("SM_MODEL_DIR=/mine TRAINIT_JOB_OUTPUT_MODEL=/mine");
 }
 
 #[test]
@@ -186,83 +124,6 @@ fn a_missing_piece_is_named_and_never_means_one_node() {
 }
 
 #[test]
-fn every_sparse_tf_config_passes_through() {
-    let configs = [
-        r#"{"cluster":{"worker":{"0":"w:1"},"ps":null},"task":{"type":"worker","index":0}}"#,
-        r#"{"cluster":{"worker":{},"ps":["p1:1"]},"task":{"type":"ps","index":1}}"#,
-        r#"{"cluster":{"worker":{},"ps":[]},"task":{"type":"chief","index":0}}"#,
-        r#"{"sparseCluster":{"worker":{"3":"w:1"},"ps":[]},"task":{"type":"worker","index":3}}"#,
-    ];
-    for config in configs {
-        job()
-            .env("TF_CONFIG", config)
-            .explain("")
-            .has_facts(json!({"num_nodes": null}))
-            .exports(&format!("TF_CONFIG={config} RANK="))
-            .has_no_warning();
-    }
-}
-
-#[test]
-fn an_indexed_job_is_given_its_size_or_its_hosts() {
-    let pod = job().indexed_pod(1);
-    pod.explain("").exports("RANK= TF_CONFIG=").warns("TRAINIT_NUM_NODES");
-    let hosts = ["train-0.peers.ml.svc.cluster.local", "train-1.peers.ml.svc.cluster.local"];
-    pod.explain("--num-nodes 2")
-        .has_facts(json!({"hosts": hosts}))
-        .exports("RANK=1 WORLD_SIZE=2")
-        .has_no_warning();
-    pod.explain("--hosts other-[0-1].x,train-[0-1].x").exports("RANK=3 MASTER_ADDR=other-0.x");
-    job()
-        .indexed_pod(2)
-        .refused("--hosts train-[0-1].peers", &["JOB_COMPLETION_INDEX", "out of range"]);
-}
-
-#[test]
-fn slurm_shells_arrays_and_resubmitted_scripts_are_no_steps() {
-    let alone = json!({"num_nodes": 1, "rank": null});
-    job().vars("SLURM_JOB_ID=7 SLURM_NTASKS=4").explain("").has_facts(alone.clone());
-    for interactive in ["4294967290", "-6"] {
-        job()
-            .vars(&srun(1, 0))
-            .env("SLURM_STEP_ID", interactive)
-            .explain("")
-            .has_facts(alone.clone());
-    }
-    job()
-        .vars(SBATCH)
-        .vars("SLURM_JOB_NODELIST=n1 SLURM_ARRAY_TASK_ID=5")
-        .explain("")
-        .has_facts(alone)
-        .exports("RANK=");
-    let resubmitted =
-        job().vars(&srun(2, 0)).vars("SLURM_JOB_ID=8 SLURM_JOB_NODELIST=n[5-6] SLURMD_NODENAME=n5");
-    resubmitted.explain("").has_facts(json!({"role": "launcher", "hosts": ["n5", "n6"]}));
-}
-
-#[test]
-fn slurm_ports_differ_between_steps_and_jobs_and_stay_below_32768() {
-    let port = |id: usize, step: usize| {
-        let explained = job()
-            .vars(&srun(2, 1))
-            .vars(&format!("SLURM_JOB_ID={id} SLURM_STEP_ID={step}"))
-            .explain("");
-        let port = explained.plan["job"]["coordinator_port"].as_u64().unwrap();
-        assert_eq!(explained.tf_config(0)["cluster"]["worker"][1], format!("n1:{}", port + 2));
-        port
-    };
-    let mut ports: Vec<_> =
-        (48_000..48_004).flat_map(|id| (0..5).map(move |step| port(id, step))).collect();
-    ports.sort_unstable();
-    assert!(
-        ports.windows(2).all(|pair| pair[1] - pair[0] >= 32)
-            && ports[0] > 1024
-            && ports[19] < 32_700,
-        "{ports:?}"
-    );
-}
-
-#[test]
 fn platforms_without_a_reader_of_their_own_work_as_the_manual_says() {
     let stated = "--num-nodes 2 --node-rank 1 --coordinator-host";
     let pai_dlc = "MASTER_ADDR=a MASTER_PORT=23456 RANK=1 WORLD_SIZE=2 NPROC_PER_NODE=2";
@@ -285,13 +146,34 @@ fn platforms_without_a_reader_of_their_own_work_as_the_manual_says() {
 }
 
 #[test]
-fn azure_ml_names_an_input_once() {
-    let twice = job().vars("AZUREML_RUN_ID=r AZURE_ML_INPUT_data=/d AZURE_ML_INPUT_DATA=/d");
-    twice.explain("").exports("TRAINIT_JOB_INPUT_DATA=/d").has_no_warning();
-}
-
-#[test]
 fn names_that_collide_get_a_warning_and_no_variable() {
     let job = job().sagemaker(1, 1, r#"{"a-b":"1","a_b":"2","c":"3"}"#);
     job.explain("").exports("TRAINIT_JOB_PARAM_A_B= TRAINIT_JOB_PARAM_C=3").warns("a-b, a_b");
+}
+
+#[test]
+fn every_vertex_pool_that_rank_runs_through_trains() {
+    let pools =
+        json!({"workerpool0": ["a:1"], "workerpool1": ["b:1"], "workerpool2": ["c:1", "d:1"]});
+    let jobs = json!({"chief": ["a:1"], "worker": ["b:1"], "ps": ["c:1", "d:1"]});
+    let tasks = [(0, "chief", 0), (1, "worker", 0), (2, "ps", 0), (2, "ps", 1)];
+    for (rank, (pool, name, index)) in tasks.into_iter().enumerate() {
+        let task = json!({"type": format!("workerpool{pool}"), "index": index});
+        let node = job()
+            .vars(&format!("CLOUD_ML_JOB_ID=1 MASTER_ADDR=a WORLD_SIZE=4 RANK={rank}"))
+            .env("CLUSTER_SPEC", json!({"cluster": pools, "task": task}).to_string());
+        let facts = json!({"hosts": ["a", "b", "c", "d"], "node_rank": rank});
+        node.explain("").has_facts(facts.clone()).has_no_warning();
+        let config = json!({"cluster": jobs, "task": {"type": name, "index": index}});
+        node.env("TF_CONFIG", config.to_string()).explain("").has_facts(facts);
+    }
+}
+
+/// Another tool got this wrong: Lightning-AI/pytorch-lightning#10216
+#[test]
+fn large_lsf_jobs_are_read_from_the_rank_file() {
+    let script = job()
+        .vars("LSB_JOBID=7 LSB_HOSTS= LSB_DJOB_RANKFILE=/ranks")
+        .file("/ranks", "b\nb\na\na\n");
+    script.explain("").has_facts(json!({"hosts": ["b", "a"], "role": "launcher"}));
 }

@@ -1,4 +1,4 @@
-//! Floods, races, and a log that nobody reads.
+//! trainit's one loop: under floods of orphans and signals, with a log that nobody reads, and idle.
 
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};

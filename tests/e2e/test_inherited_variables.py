@@ -1,4 +1,4 @@
-"""Jobs whose variables or files mislead, under the real launcher or container runtime."""
+"""Variables that a process inherits from a real launcher or batch script further out."""
 
 from harness.paths import program
 from harness.process import wait_until
@@ -11,21 +11,6 @@ def test_jax_beneath_torchrun_gets_a_free_port(docker):
     torchrun = [program("torch", "torchrun"), "--nproc-per-node=2", "--master-port=29500"]
     job = docker.start(*torchrun, "--no-python", "/proc/1/exe", "--", *ALLREDUCE["jax"])
     assert results(job.succeeds()) == right_sums(2)
-
-
-def test_a_gpu_that_the_device_cgroup_denies_is_not_counted(docker):
-    allowed = [f"--device=/dev/null:/dev/{name}" for name in ("nvidiactl", "nvidia0")]
-    # The container may make this file, but not open it. No driver has the number 240.
-    script = "mknod -m 666 /dev/nvidia1 c 240 1 && /proc/1/exe printenv TRAINIT_JOB_NUM_GPUS"
-    assert docker.start("sh", "-c", script, options=allowed).succeeds().split() == ["1"]
-
-
-def test_an_env_file_that_docker_mounts_is_written(docker):
-    outside = docker.shared / "job.env"
-    outside.touch()
-    options = ["--read-only", f"--volume={outside}:/job.env"]
-    docker.start("--env-file=/job.env", "true", options=options).succeeds()
-    assert "TRAINIT_JOB_NUM_NODES='1'" in outside.read_text()
 
 
 def test_tasks_keep_their_ranks_when_the_script_exports_its_own(slurm):

@@ -1,5 +1,6 @@
 //! Wiring: from the command line to a run, or to an action that starts nothing.
 
+mod check;
 mod linking;
 mod mpi_probe;
 mod mpi_rank;

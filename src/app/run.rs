@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::time::Duration;
 
 use log::{info, warn};
 
@@ -11,7 +10,6 @@ use super::publish::{self, ReportFile};
 use super::{Step, linking, mpi_probe, peers, policy, recovery, source};
 use crate::base::env::Environment;
 use crate::base::error::{Error, describe};
-use crate::base::process::Exit;
 use crate::base::signal::{Signal, SignalSet};
 use crate::base::words;
 use crate::cli::{self, Config, Resolved};
@@ -20,14 +18,11 @@ use crate::plan::env_file::{self, Destination};
 use crate::plan::{Plan, PlanInputs, dmlc_mpi, explain, mpi_passing};
 use crate::report::Report;
 use crate::runtime::{self, Launch, SignalSource, WorkerCommand, output, program};
-use crate::supervisor::verdict::Cause;
 use crate::supervisor::{Leftovers, WorkerSpec};
 use crate::sys::files::{self, Temporary};
 use crate::sys::signals;
 
 const ENV_FILE_MODE: u32 = 0o600;
-/// A script may take this long to get past its imports.
-const IMPORT_TIME: Duration = Duration::from_secs(30);
 
 pub struct Run {
     inputs: PlanInputs,
@@ -35,7 +30,6 @@ pub struct Run {
     mpi_rank: Option<MpiRank>,
     report_file: Option<ReportFile>,
     error_file: Option<PathBuf>,
-    early_failure_hint: Option<&'static str>,
     /// Files that go when trainit does.
     temporaries: Vec<Temporary>,
 }
@@ -47,21 +41,11 @@ pub fn run(
     arguments: &[OsString],
 ) -> u8 {
     let report_file = config.report.clone().map(ReportFile::new);
-    let mut run = Run {
-        inputs,
-        config,
-        mpi_rank,
-        report_file,
-        error_file: None,
-        early_failure_hint: None,
-        temporaries: Vec::new(),
-    };
+    let mut run =
+        Run { inputs, config, mpi_rank, report_file, error_file: None, temporaries: Vec::new() };
     let report = run.execute(arguments).unwrap_or_else(|report| *report);
     run.temporaries.clear();
     publish::failure(&report, &run.inputs.host, run.error_file.as_deref());
-    if let Some(hint) = run.early_failure_hint.filter(|_| has_raised_at_once(&report)) {
-        info!("{hint}");
-    }
     if let Some(file) = run.report_file {
         file.write(&report);
     }
@@ -71,11 +55,6 @@ pub fn run(
         runtime::die_of_interrupt();
     }
     leave(&report, run.mpi_rank.as_ref())
-}
-
-fn has_raised_at_once(report: &Report) -> bool {
-    matches!(report.outcome.cause(), Some(Cause::Failure(worker))
-        if worker.exit == Exit::Code(1) && worker.ran_for < IMPORT_TIME)
 }
 
 /// For an error in the options themselves.
@@ -134,7 +113,6 @@ impl Run {
         let files = recovery::prepare_files(&mut launch, &plan, &self.inputs, &self.config)?;
         self.temporaries.extend(files.temporary_status);
         self.error_file = files.own_error_file;
-        self.early_failure_hint = plan.early_failure_hint;
         drop(plan);
         Ok(runtime::run(launch, &mut signals))
     }
@@ -145,6 +123,7 @@ impl Run {
         let mut destinations =
             env_file::destinations(&inputs.host, &inputs.options).into_iter().peekable();
         let mut plan = Plan::new(inputs, destinations.peek().map(Destination::path))?;
+        plan.check_before_start(inputs);
         let membership = linking::membership(&plan, inputs, &self.config)?;
         self.announce(&plan, membership.is_some(), signals)?;
         while let Some(destination) = destinations.next() {
@@ -167,6 +146,7 @@ impl Run {
                 _ => {}
             }
             plan = Plan::new(inputs, destinations.peek().map(Destination::path))?;
+            plan.check_before_start(inputs);
         }
         let mut launch = self.launch(&mut plan, membership.is_some());
         if let Some(membership) = membership {

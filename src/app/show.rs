@@ -6,7 +6,7 @@ use std::path::Path;
 
 use log::warn;
 
-use super::{linking, peers, status};
+use super::{check, linking, peers, status};
 use crate::base::error::{Error, Result, describe};
 use crate::base::text;
 use crate::cli::{Action, Config, help};
@@ -26,6 +26,11 @@ pub fn show(inputs: &PlanInputs, config: &Config) -> Result<u8> {
             (page, exit_status) = status::show(inputs, config, *is_json)?;
             page.into_bytes()
         }
+        Action::Check => {
+            let (page, status) = check::run(inputs)?;
+            exit_status = status;
+            page.into_bytes()
+        }
         Action::Help(form) => help::render(form).into_bytes(),
         Action::Version => version().into_bytes(),
         Action::ExplainJson => explain::json(&preview(inputs, config)?).into_bytes(),
@@ -36,7 +41,7 @@ pub fn show(inputs: &PlanInputs, config: &Config) -> Result<u8> {
             }
             env_file::render(&plan.recorded)
         }
-        Action::Explain | Action::Run | Action::Check | Action::Stacks => {
+        Action::Explain | Action::Run | Action::Stacks => {
             explain::text(&preview(inputs, config)?).into_bytes()
         }
     };
@@ -64,10 +69,10 @@ fn preview(inputs: &PlanInputs, config: &Config) -> Result<Plan> {
         })?
         .plan
     } else {
-        Plan::new(
-            inputs,
-            env_file::destinations(host, options).first().map(env_file::Destination::path),
-        )?
+        let destinations = env_file::destinations(host, options);
+        let mut plan = Plan::new(inputs, destinations.first().map(env_file::Destination::path))?;
+        plan.check_before_start(inputs);
+        plan
     };
     for script in &options.sources {
         plan.notes

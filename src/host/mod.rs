@@ -1,8 +1,10 @@
 //! All that planning may know of the machine: variables, files, its name and its addresses.
 
+pub mod cpus;
 pub mod devices;
 mod files;
 pub mod gpus;
+pub mod network;
 pub mod resolver;
 
 use std::cell::OnceCell;
@@ -20,6 +22,7 @@ use crate::base::env::Environment;
 use crate::base::error::{Error, Result, describe};
 use crate::base::text;
 use crate::job::{Fact, Input};
+use crate::sys::files::read_generated;
 
 pub struct Host {
     pub env: Environment,
@@ -29,9 +32,14 @@ pub struct Host {
 }
 
 impl Host {
-    /// With a `stated_name` the job is a replay, so no address of this machine counts.
+    /// With a `stated_name`, no address of this machine finds it in a list of hosts.
     pub fn new(env: Environment, root: Option<PathBuf>, stated_name: Option<String>) -> Self {
         Self { env, root, stated_name, addresses: OnceCell::new() }
+    }
+
+    /// Whether the files are another machine's, under `--root`.
+    pub fn is_replay(&self) -> bool {
+        self.root.is_some()
     }
 
     /// A variable's exact bytes, unless it is empty.
@@ -90,6 +98,11 @@ impl Host {
         access(&self.under_root(path), AccessFlags::F_OK).is_ok()
     }
 
+    /// The trimmed text of a file in `/proc` or `/sys`, if it can be read.
+    pub fn kernel_file(&self, path: &str) -> Option<String> {
+        Some(read_generated(self.under_root(path))?.trim().to_owned())
+    }
+
     /// A platform's file, or `None` if there is none.
     pub fn file(&self, path: &str) -> Result<Option<Input>> {
         Self::read(&self.under_root(path), path)
@@ -137,33 +150,24 @@ impl Host {
     }
 
     pub fn name(&self) -> String {
-        let real = || nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
-        self.stated_name.clone().unwrap_or_else(real)
+        self.stated_name.clone().unwrap_or_else(real_name)
     }
 
     pub fn addresses(&self) -> &[IpAddr] {
-        self.addresses.get_or_init(|| {
-            let interfaces = self.stated_name.is_none().then(nix::ifaddrs::getifaddrs);
-            let addresses = interfaces
-                .into_iter()
-                .flatten()
-                .flatten()
-                .filter_map(|interface| interface.address);
-            addresses
-                .filter_map(|address| {
-                    let v4 = address.as_sockaddr_in().map(|v4| IpAddr::V4(v4.ip()));
-                    v4.or_else(|| address.as_sockaddr_in6().map(|v6| IpAddr::V6(v6.ip())))
-                })
-                .collect()
-        })
+        if self.stated_name.is_some() {
+            return &[];
+        }
+        self.addresses
+            .get_or_init(|| network::interface_addresses().iter().map(|it| it.ip).collect())
     }
 
     /// The IPv4 addresses at which another machine might reach this one.
     pub fn outward_addresses(&self) -> impl Iterator<Item = IpAddr> {
-        let outward = |address: &IpAddr| match address {
-            IpAddr::V4(v4) => !v4.is_loopback() && !v4.is_link_local(),
-            IpAddr::V6(_) => false,
-        };
-        self.addresses().iter().copied().filter(outward)
+        self.addresses().iter().copied().filter(|ip| ip.is_ipv4() && network::is_outward(*ip))
     }
+}
+
+/// The host name that the workers see, whatever `--hostname` says.
+pub fn real_name() -> String {
+    nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned()
 }

@@ -15,7 +15,7 @@ const THREADS: usize = 32;
 /// One lookup of each name, running in the background.
 pub struct Lookups {
     shared: Arc<Shared>,
-    /// Reaches its end when the last thread is done.
+    /// This stream reaches its end when the last thread is done.
     progress: UnixStream,
 }
 
@@ -34,18 +34,26 @@ impl Lookups {
         for started in 0..shared.names.len().min(THREADS) {
             let (shared, report) = (Arc::clone(&shared), Arc::clone(&report));
             let thread = std::thread::Builder::new().stack_size(256 << 10);
-            match thread.spawn(move || shared.work(report)) {
-                Err(error) if started == 0 => return Err(error),
-                _ => {}
+            // One thread is enough to get through all the names.
+            if let Err(error) = thread.spawn(move || shared.work(report))
+                && started == 0
+            {
+                return Err(error);
             }
         }
         Ok(Self { shared, progress })
     }
 
-    /// Waits until all are done, at most until `deadline` or `interrupt`.
+    /// Waits until all lookups are done, at most until `deadline` or `interrupt`.
     pub fn wait(&self, deadline: Instant, interrupt: Option<BorrowedFd>) {
         let watched = [self.progress.as_fd()].into_iter().chain(interrupt).map(wait::readable);
         wait::until(Some(deadline), &mut watched.collect::<Vec<_>>());
+    }
+
+    /// The addresses of `name`, or `None` if its lookup hasn't ended.
+    pub fn answer(&self, name: &str) -> Option<&[IpAddr]> {
+        let (_, found) = self.shared.names.iter().find(|(asked, _)| asked == name)?;
+        found.get().map(Vec::as_slice)
     }
 
     /// Each name with its addresses, which are none if it failed or has no answer yet.
@@ -55,7 +63,7 @@ impl Lookups {
     }
 }
 
-/// It becomes readable when all are done.
+/// The descriptor becomes readable when all lookups are done.
 impl AsFd for Lookups {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.progress.as_fd()

@@ -103,6 +103,7 @@ pub fn plan<E: From<Error>>(
         argv: expand_all(helper, &values)?,
         variables: variables_for(Role::Scheduler),
         rank: None,
+        binding: None,
     });
     let mpirun =
         if settings.mpirun.is_empty() { vec!["mpirun".into()] } else { settings.mpirun.clone() };
@@ -125,7 +126,12 @@ pub fn plan<E: From<Error>>(
             ));
         }
         if plan.workers.len() == 1 {
-            plan.workers.push(Worker { argv, variables: for_mpirun.clone(), rank: None });
+            plan.workers.push(Worker {
+                argv,
+                variables: for_mpirun.clone(),
+                rank: None,
+                binding: None,
+            });
         }
     }
     if !is_real {

@@ -77,23 +77,28 @@ pub fn json(plan: &Plan) -> String {
         .extend(params.as_ref().map(|params| ("params".to_owned(), Json::from(&*params.source))));
     values.push(("params", params.map_or(Json::Object(Vec::new()), |params| params.value)));
 
-    let worker = |worker| {
-        Json::object([("argv", argv_json(worker)), ("env", Json::object(variables(plan, worker)))])
-    };
     let texts = |texts: &[String]| Json::array(texts.iter().map(String::as_str));
     Json::object([
         ("schema", SCHEMA.into()),
         ("job", Json::object(values)),
         ("sources", Json::object(sources)),
-        ("workers", Json::array(plan.workers.iter().map(worker))),
+        ("workers", Json::array(plan.workers.iter().map(|worker| worker_json(plan, worker)))),
         ("warnings", texts(&plan.warnings)),
         ("notes", texts(&plan.notes)),
     ])
     .pretty()
 }
 
-fn argv_json(worker: &Worker) -> Json {
-    Json::array(worker.argv.iter().map(|word| lossy(word)))
+fn worker_json(plan: &Plan, worker: &Worker) -> Json {
+    let mut members = vec![
+        ("argv", Json::array(worker.argv.iter().map(|word| lossy(word)))),
+        ("env", Json::object(variables(plan, worker))),
+    ];
+    if let Some(binding) = &worker.binding {
+        members.push(("cpus", binding.cpus.to_string().into()));
+        members.push(("gpus", Json::array(binding.gpus.iter().map(String::as_str))));
+    }
+    Json::object(members)
 }
 
 pub fn text(plan: &Plan) -> String {
@@ -118,6 +123,10 @@ pub fn text(plan: &Plan) -> String {
         };
         let _ = writeln!(page, "\n{title}");
         line(&mut page, &format!("  $ {}", words::for_shell(&worker.argv)));
+        if let Some(binding) = &worker.binding {
+            let gpus = text::some_of(&binding.gpus);
+            line(&mut page, &format!("  bound to CPUs {}, near GPU {gpus}", binding.cpus));
+        }
         for (name, value) in
             variables(plan, worker).filter(|(name, _)| !name.starts_with(VARIABLE_PREFIX))
         {

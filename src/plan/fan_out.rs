@@ -6,13 +6,14 @@ use super::{Plan, PlanInputs};
 use crate::base::error::{Error, Result};
 use crate::base::{limits, words};
 use crate::framework::Context;
-use crate::job::{Job, Known, Starts};
+use crate::job::{Basis, Fact, Job, Known, Starts};
 use crate::plan::{Nproc, PlanOptions};
+use crate::setup::port;
 
 /// Returns how many workers to number, or `None` where the one process stays as it is.
 pub fn apply(
     plan: &mut Plan,
-    PlanInputs { options, .. }: &PlanInputs,
+    PlanInputs { host, options, .. }: &PlanInputs,
     command: &[OsString],
 ) -> Result<Option<usize>> {
     let Some(nproc) = &options.nproc else { return Ok(None) };
@@ -54,6 +55,9 @@ pub fn apply(
     if let Some(placement) = &options.placement {
         plan.job.place(placement);
     }
+    if plan.job.num_nodes.get() == Some(1) && !host.is_replay() {
+        take_free_port(plan);
+    }
     if role.is_some() {
         // A parameter server stays one process, but must know of all the workers.
         return Ok(Some(1));
@@ -62,6 +66,19 @@ pub fn apply(
         plan.job = plan.job.for_worker(0);
     }
     Ok(Some(count))
+}
+
+/// On one node, no other trainit has to agree on a port that nobody gave.
+fn take_free_port(plan: &mut Plan) {
+    let Some(port) = &mut plan.job.coordinator_port else { return };
+    if port.basis != Basis::Default {
+        return;
+    }
+    let free = port::claim(port.value);
+    if free != port.value {
+        let source = format!("a free port, since another job has {}", port.value);
+        *port = Fact::read(free, source).based_on(Basis::Default);
+    }
 }
 
 fn reason_against(job: &Job, command: &[OsString]) -> Option<String> {

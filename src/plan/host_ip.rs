@@ -1,15 +1,12 @@
 //! The address and port at which the other hosts reach this one.
 
-use std::net::{IpAddr, Ipv4Addr, UdpSocket};
-use std::os::fd::AsRawFd;
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::{Duration, Instant};
-
-use nix::sys::socket::{AddressFamily, SockFlag, SockType, SockaddrIn, bind, getsockname, socket};
 
 use crate::base::error::{Error, Result};
 use crate::base::text;
-use crate::host::Host;
 use crate::host::resolver::Lookups;
+use crate::host::{Host, network};
 use crate::job::{Input, address};
 
 const DNS_TIMEOUT: Duration = Duration::from_secs(10);
@@ -22,61 +19,44 @@ pub fn choose(
     host: &Host,
     may_resolve: bool,
 ) -> Result<Option<String>> {
-    match how.map(|how| (how, how.text.to_ascii_lowercase())) {
-        Some((_, word)) if word == "dns" => Ok(Some(host.name())),
-        Some((how, word)) if word != "ip" && word != "auto" => how.host_from(&how.text).map(Some),
-        _ if peers.iter().all(|peer| address::is_loopback(peer)) => {
-            Ok(Some(Ipv4Addr::LOCALHOST.to_string()))
+    if let Some(how) = how {
+        match how.text.to_ascii_lowercase().as_str() {
+            "dns" => return Ok(Some(host.name())),
+            "ip" | "auto" => {}
+            _ => return how.host_from(&how.text).map(Some),
         }
-        _ if may_resolve => towards(peers, host).map(|address| Some(address.to_string())),
-        _ => Ok(None),
+    }
+    if peers.iter().all(|peer| address::is_loopback(peer)) {
+        return Ok(Some(Ipv4Addr::LOCALHOST.to_string()));
+    }
+    if !may_resolve {
+        return Ok(None);
+    }
+    match source_towards(peers, host) {
+        Some(address) => Ok(Some(address.to_string())),
+        None => Err(Error::new(
+            format!(
+                "none of {} resolves to an address that this host has a route to",
+                text::some_of(peers)
+            ),
+            "check the hosts, or give --host-ip",
+        )),
     }
 }
 
-/// The address that packets to the peers would come from. Connecting a UDP socket sends none.
-fn towards(peers: &[String], host: &Host) -> Result<IpAddr> {
-    let lookups = Lookups::start(peers.iter().take(PEERS_ASKED).cloned()).ok();
-    lookups.iter().for_each(|lookups| lookups.wait(Instant::now() + DNS_TIMEOUT, None));
-    let addresses: Vec<IpAddr> = lookups
-        .iter()
-        .flat_map(Lookups::results)
-        .flat_map(|(_, found)| found)
-        .copied()
-        .filter(IpAddr::is_ipv4)
-        .collect();
-    // This host's own name may stand for a loopback address, so the others come first.
-    let distance =
-        |address: &&IpAddr| (!address.is_loopback(), !host.addresses().contains(address));
-    let source = |peer: &IpAddr| {
-        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).ok()?;
-        socket.connect((*peer, 9)).ok()?;
-        Some(socket.local_addr().ok()?.ip())
-    };
-    addresses
-        .iter()
-        .filter(|peer| source(peer).is_some())
-        .rev()
-        .max_by_key(distance)
-        .and_then(source)
-        .ok_or_else(|| {
-            Error::new(
-                format!(
-                    "none of {} resolves to an address that this host has a route to",
-                    text::some_of(peers)
-                ),
-                "check the hosts, or give --host-ip",
-            )
-        })
+/// The IPv4 address that packets to the peers would come from.
+fn source_towards(peers: &[String], host: &Host) -> Option<IpAddr> {
+    let lookups = Lookups::start(peers.iter().take(PEERS_ASKED).cloned()).ok()?;
+    lookups.wait(Instant::now() + DNS_TIMEOUT, None);
+    let addresses = lookups.results().flat_map(|(_, found)| found).filter(|peer| peer.is_ipv4());
+    let routes = addresses.filter_map(|peer| Some((peer, network::source_towards(*peer)?)));
+    // This host's own name may stand for a loopback address, so the other hosts are preferred.
+    let best = routes.min_by_key(|(peer, _)| (peer.is_loopback(), host.addresses().contains(peer)));
+    best.map(|(_, source)| source)
 }
 
-/// The socket is only bound, never listening.
 pub fn free_port() -> Result<u16> {
-    let find = || {
-        let socket = socket(AddressFamily::Inet, SockType::Stream, SockFlag::SOCK_CLOEXEC, None)?;
-        bind(socket.as_raw_fd(), &SockaddrIn::new(0, 0, 0, 0, 0))?;
-        getsockname::<SockaddrIn>(socket.as_raw_fd())
-    };
-    find().map(|bound| bound.port()).map_err(|errno| {
+    network::free_port().map_err(|errno| {
         Error::new(format!("cannot find a free port: {}", errno.desc()), "give --coordinator-port")
     })
 }

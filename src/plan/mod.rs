@@ -1,5 +1,7 @@
 //! From the job to each worker's arguments and variables. Planning only reads.
 
+mod binding;
+mod checks;
 mod command;
 pub mod dmlc_mpi;
 pub mod env_file;
@@ -35,6 +37,7 @@ use crate::detect::{self, Detection};
 use crate::framework::{self, Context, tf};
 use crate::host::Host;
 use crate::job::{Job, Need};
+use crate::setup::Finding;
 
 pub struct Plan {
     pub job: Job,
@@ -48,8 +51,10 @@ pub struct Plan {
     pub warnings: Vec<String>,
     /// Things done on purpose that a user should hear of.
     pub notes: Vec<String>,
-    /// What to say if the worker fails soon after its start.
-    pub early_failure_hint: Option<&'static str>,
+    /// The only worker gets no `RANK`, and nothing says that the user meant it so.
+    lacks_rank: bool,
+    /// How `--bind` went, if it was given.
+    binding_finding: Option<Finding>,
 }
 
 impl Plan {
@@ -81,6 +86,7 @@ impl Plan {
             };
             required.extend(plan.add_worker(&context, inputs, &layers)?);
         }
+        binding::apply(&mut plan, inputs);
         hints::add(&mut plan, inputs, &command);
         size::leave_out(&mut plan, inputs.withdrawn.iter().filter_map(|name| name.to_str()));
         let presets = framework::presets(host)
@@ -106,7 +112,8 @@ impl Plan {
             hidden,
             warnings,
             notes: Vec::new(),
-            early_failure_hint: None,
+            lacks_rank: false,
+            binding_finding: None,
         }
     }
 
@@ -192,6 +199,11 @@ impl Plan {
         Ok(())
     }
 
+    fn sets_for_workers(&self, name: &str) -> bool {
+        self.shared.contains_key(name)
+            || self.workers.first().is_some_and(|worker| worker.variables.contains_key(name))
+    }
+
     /// What is the same for all workers of this node.
     pub fn node_variables(&self) -> Variables {
         let first = self.workers.iter().take(1).flat_map(|worker| &worker.variables);
@@ -209,11 +221,7 @@ impl Plan {
         host: &'a Host,
     ) -> impl Iterator<Item = (&'a OsString, &'a OsString)> {
         host.env.iter().filter(|(name, _)| {
-            let is_set = |name: &str| {
-                self.shared.contains_key(name)
-                    || self.hidden.contains(name)
-                    || self.workers.iter().take(1).any(|worker| worker.variables.contains_key(name))
-            };
+            let is_set = |name: &str| self.sets_for_workers(name) || self.hidden.contains(name);
             // An outer trainit's fact may be stale.
             !facts::is_fact_variable(name.as_bytes()) && !name.to_str().is_some_and(is_set)
         })

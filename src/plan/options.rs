@@ -79,3 +79,10 @@ pub struct Dmlc {
     pub tracker: Vec<OsString>,
     pub mpirun: Vec<OsString>,
 }
+
+impl PlanOptions {
+    /// Whether the user wrote torchrun's flags, which cures must then name.
+    pub fn is_torchrun(&self) -> bool {
+        self.torchrun.is_some()
+    }
+}

@@ -9,6 +9,7 @@ use crate::detect::nesting::{self, LayerMark, PRIVATE_VARIABLE};
 use crate::framework::{self, Context, param_args, tf};
 use crate::job::Known;
 use crate::plan::PlanOptions;
+use crate::setup::binding::Binding;
 
 const REPLACES: &str = "--nproc replaces the preset";
 
@@ -17,6 +18,7 @@ pub struct Worker {
     /// What trainit sets for this worker alone.
     pub variables: Variables,
     pub rank: Option<usize>,
+    pub binding: Option<Binding>,
 }
 
 impl Plan {
@@ -61,7 +63,8 @@ impl Plan {
             }
         }
         let argv = self.arguments(context, &inputs.options, &variables)?;
-        self.workers.push(Worker { argv, variables, rank: context.job.process_index() });
+        let rank = context.job.process_index();
+        self.workers.push(Worker { argv, variables, rank, binding: None });
         Ok(exported.required)
     }
 

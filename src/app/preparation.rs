@@ -21,7 +21,7 @@ pub fn run(
     signals: &mut SignalSource,
 ) -> Step<Report> {
     let spec = WorkerSpec { name: name.to_owned(), ..WorkerSpec::default() };
-    let workers = vec![WorkerCommand { spec, argv, environment: Vec::new() }];
+    let workers = vec![WorkerCommand { spec, argv, ..WorkerCommand::default() }];
     let policy = Policy {
         grace: inputs.options.grace.or(Some(GRACE)),
         is_preparation: true,

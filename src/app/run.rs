@@ -206,9 +206,11 @@ impl Run {
                 spec: WorkerSpec { name, rank, is_helper: false },
                 environment: program::environment(&worker.variables),
                 argv: std::mem::take(&mut worker.argv),
+                cpus: worker.binding.take().map(|binding| binding.cpus),
             }
         };
         Launch {
+            setup: plan.job_setup(&self.inputs),
             workers: plan.workers.iter_mut().map(command).collect(),
             environment,
             policy: policy::of(&self.config, is_linked),
@@ -241,8 +243,13 @@ fn become_worker(
         return Report::stopped_before_start(signal).into();
     }
     let _ = nix::sys::prctl::set_child_subreaper(false);
-    output::drain();
     let worker = workers.swap_remove(0);
+    if let Some(cpus) = &worker.cpus
+        && let Err(error) = nix::sched::sched_setaffinity(nix::unistd::getpid(), &cpus.to_mask())
+    {
+        warn!("cannot bind the worker to its CPUs: {}", error.desc());
+    }
+    output::drain();
     environment.extend(worker.environment);
     let Err(error) = program::exec(&worker.argv, &environment);
     error.into()

@@ -116,28 +116,6 @@ impl Job {
             given.source, given.value, hosts.source, hosts.value[0]
         ))
     }
-
-    /// For a later node whose coordinator is loopback. That is no error, since several nodes on
-    /// one machine look the same.
-    pub(super) fn loopback_warning(&self) -> Option<String> {
-        let coordinator = self.coordinator_host.as_ref()?;
-        if coordinator.basis != Basis::Read || !is_loopback(&coordinator.value) {
-            return None;
-        }
-        let is_later_node = match self.node_rank.get() {
-            Some(node) => node > 0,
-            None => self.rank.get()? >= self.local_size.get()?,
-        };
-        let is_one_machine = self.hosts.value().is_some_and(|hosts| is_loopback(&hosts[0]));
-        if !is_later_node || is_one_machine {
-            return None;
-        }
-        Some(format!(
-            "{} is {}, which is this machine, but this is not the first node; unless all nodes run \
-             here, give the first one's address",
-            coordinator.source, coordinator.value
-        ))
-    }
 }
 
 fn port_of(address: &Fact<Address>) -> Option<Fact<u16>> {

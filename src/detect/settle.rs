@@ -17,7 +17,6 @@ impl Job {
         self.settle_coordinator(host)?;
         self.check_ranges()?;
         self.check_rank_order()?;
-        self.warnings.extend(self.loopback_warning());
         if !self.num_gpus.is_stated() {
             self.num_gpus = gpus::visible(host, self.num_gpus.take());
         }

@@ -4,6 +4,7 @@ mod adopted;
 mod diagnose;
 mod disk;
 mod driver;
+mod hints;
 pub mod logging;
 mod memory;
 pub mod observer;
@@ -32,6 +33,8 @@ pub use sockets::{Endpoint, LinkDriver, Listener};
 pub use terminal::die_of_interrupt;
 
 use crate::base::node::Node;
+use crate::host::cpus::CpuList;
+use crate::setup::failure::JobSetup;
 use crate::supervisor::{Policy, WorkerSpec};
 
 /// What to run.
@@ -60,6 +63,8 @@ pub struct Launch {
     pub recorder_pipes: Option<PathBuf>,
     pub status_file: Option<PathBuf>,
     pub link: Option<LinkDriver>,
+    /// What the hints after a failure need to know.
+    pub setup: JobSetup,
 }
 
 #[derive(Default)]
@@ -67,6 +72,8 @@ pub struct WorkerCommand {
     pub spec: WorkerSpec,
     pub argv: Vec<OsString>,
     pub environment: Vec<CString>,
+    /// The CPUs that it is bound to.
+    pub cpus: Option<CpuList>,
 }
 
 pub fn is_pid_1() -> bool {

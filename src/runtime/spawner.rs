@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use log::debug;
+use log::{debug, warn};
 use nix::fcntl::{FcntlArg, OFlag, fcntl, open};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::Mode;
@@ -16,7 +16,9 @@ use super::terminal::Terminal;
 use super::{WorkerCommand, diagnose, is_pid_1};
 use crate::base::error::Result;
 use crate::base::words;
+use crate::host::cpus::CpuList;
 use crate::process_tree::programs::is_shell_name;
+use crate::setup::limits::OpenFiles;
 use crate::sys::spawn::{Setup, spawn};
 use crate::sys::{descriptors, runtime};
 
@@ -64,6 +66,14 @@ pub fn raise_open_files() -> u64 {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
     ORIGINAL_OPEN_FILES.get_or_init(|| (soft, hard));
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard)
+}
+
+/// The limit on open files that the workers get.
+pub fn workers_open_files() -> Option<OpenFiles> {
+    match ORIGINAL_OPEN_FILES.get() {
+        Some(&(soft, hard)) => Some(OpenFiles { soft, hard }),
+        None => OpenFiles::current(),
+    }
 }
 
 impl Spawner {
@@ -137,11 +147,15 @@ impl Spawner {
         let setup = Setup {
             terminal: foreground.as_ref().map(AsFd::as_fd),
             listen_pid: self.has_listen_pid,
+            cpus: worker.cpus.as_ref().map(CpuList::to_mask),
             ..self.setup(output)
         };
         let variables = program::environment(variables);
         let environment = merged(&self.environment, &worker.environment, &variables);
         let result = command.start(&environment, |program| spawn(program, &setup));
+        if let Some(error) = setup.binding_error.get() {
+            warn!("cannot bind {} to its CPUs: {}", worker.spec.name, error.desc());
+        }
         if let Some(fd) = foreground {
             // Even a child that failed to exec has taken it.
             *terminal = Terminal::lent(fd, *result.as_ref().unwrap_or(&getpid()));

@@ -158,8 +158,6 @@ impl Supervisor {
         let nothing = WorkerOutput::default();
         let remains = evidence.workers.get(place).unwrap_or(&nothing);
         let last_lines = remains.last_lines();
-        let is_bus_error = exit.status() == Signal::BUS.exit_status()
-            || last_lines.iter().any(|line| line.to_lowercase().contains("bus error"));
         // PyTorch's watchdog ends a rank that waited in vain with SIGABRT.
         let may_be_victim =
             matches!(exit, Exit::Code(_) | Exit::Killed(Signal::ABRT | Signal::TERM));
@@ -175,8 +173,7 @@ impl Supervisor {
             exception: remains.exception.clone(),
             is_victim: may_be_victim && remains.blames_a_peer(),
             out_of_memory: evidence.out_of_memory,
-            hint: if is_bus_error { &evidence.small_shared_memory } else { &remains.file_fault }
-                .clone(),
+            hint: remains.hint.clone(),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! `posix_spawn` can't hand over the terminal, restore a limit or learn the child's pid before
 //! `exec`, and `fork` would copy page tables for nothing.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::io::Write;
 use std::mem::MaybeUninit;
@@ -10,6 +11,7 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 
 use nix::errno::Errno;
 use nix::libc;
+use nix::sched::{CpuSet, sched_setaffinity};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::unistd::{self, Pid};
 
@@ -33,6 +35,10 @@ pub struct Setup<'a> {
     pub open_files: Option<(u64, u64)>,
     /// Adds `LISTEN_PID` with the child's pid, for socket activation.
     pub listen_pid: bool,
+    /// The CPUs that the child is bound to.
+    pub cpus: Option<CpuSet>,
+    /// Why the child could not be bound. It runs all the same.
+    pub binding_error: Cell<Option<Errno>>,
 }
 
 struct Handover<'a> {
@@ -79,6 +85,9 @@ impl<'a> Handover<'a> {
         }
         if let Some((soft, hard)) = self.setup.open_files {
             setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
+        }
+        if let Some(cpus) = &self.setup.cpus {
+            self.setup.binding_error.set(sched_setaffinity(own, cpus).err());
         }
         let mut variable = [0u8; 32];
         if self.setup.listen_pid && write!(&mut variable[..], "LISTEN_PID={own}").is_ok() {

@@ -36,8 +36,6 @@ pub struct Evidence {
     /// Empty where output is not watched.
     pub workers: Vec<WorkerOutput>,
     pub out_of_memory: Option<OutOfMemory>,
-    /// Why `/dev/shm` may have caused a bus error.
-    pub small_shared_memory: Option<String>,
 }
 
 #[derive(Debug, Default, Clone)]
@@ -45,8 +43,8 @@ pub struct WorkerOutput {
     /// The end of its stderr.
     pub stderr: String,
     pub exception: Option<Exception>,
-    /// A fault in its file that shows only after the start.
-    pub file_fault: Option<String>,
+    /// The likely cause of its failure, with the cure.
+    pub hint: Option<String>,
 }
 
 /// What `@record` wrote to `TORCHELASTIC_ERROR_FILE`.
@@ -114,6 +112,14 @@ impl WorkerOutput {
 
     pub fn error_line(&self) -> Option<String> {
         self.error().first().map(|line| text::shorten(line, LINE_BYTES))
+    }
+
+    /// The exception that ended it, or else its last lines.
+    pub fn last_words(&self) -> String {
+        match self.error().as_slice() {
+            [] => self.last_lines().join("\n"),
+            error => error.join("\n"),
+        }
     }
 
     /// Whether its last words are of a lost peer, and not of a fault of its own.

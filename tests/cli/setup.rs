@@ -342,7 +342,7 @@ const SHOW_INTERFACE: &str = r#"sh -c 'echo "[$GLOO_SOCKET_IFNAME]"'"#;
 #[test]
 fn gloo_is_given_the_interface_that_leads_to_the_others_only_if_its_own_choice_is_useless() {
     const TWO_HOSTS: &str = "--hosts node1,node2 --nproc 1";
-    const SECOND: &str = "--num-nodes 2 --node-rank 1 --nproc 1 --coordinator-host";
+    const SECOND: &str = "--export torch --num-nodes 2 --node-rank 1 --nproc 1 --coordinator-host";
     for (hosts, variables, options, interface, words) in [
         (DEBIAN_HOSTS, "", TWO_HOSTS, "eth1", "resolves to the loopback address 127.0.1.1"),
         ("10.8.0.2 node2", "", TWO_HOSTS, "eth1", "resolves to nothing"),
@@ -410,7 +410,8 @@ fn a_loopback_coordinator_is_a_fault_only_where_it_cannot_be_meant() {
     let node = job().on("a");
     node.explain("--hosts a,b --coordinator-host 127.0.0.1").warns("loopback");
     node.explain("--num-nodes 2 --node-rank 0 --coordinator-host 127.0.1.1").warns("loopback");
-    node.explain("--num-nodes 2 --node-rank 1 --coordinator-host 127.0.0.1").has_no_warning();
+    node.explain("--export torch --num-nodes 2 --node-rank 1 --coordinator-host 127.0.0.1")
+        .has_no_warning();
     node.explain("--hosts 127.0.0.1,127.0.0.2 --node-rank 1").has_no_warning();
     node.explain("--nproc 2 --coordinator-host 127.0.1.1").has_no_warning();
 

@@ -12,7 +12,7 @@ use crate::base::signal::Signal;
 use crate::process_tree::table::ProcessSnapshot;
 use crate::report::hook;
 use crate::runtime::adopted::AdoptedPipes;
-use crate::runtime::memory::{self, Cgroup};
+use crate::runtime::memory::Cgroup;
 use crate::runtime::spawner::KillOnParentExit;
 use crate::runtime::{diagnose, logging, procfs, recorder, sending};
 use crate::supervisor::{Effect, Event, Recipient, Scope, TerminalAction};
@@ -72,6 +72,9 @@ impl Driver<'_> {
     }
 
     fn spawn(&mut self, worker: usize, attempt: u32, max_restarts: u32) -> Result<Pid> {
+        if worker == 0 {
+            self.hints.start_attempt();
+        }
         let mut variables: Vec<(&str, OsString)> = Vec::new();
         if self.starts_again {
             variables.extend(crate::plan::restart_variables(attempt, max_restarts));
@@ -161,12 +164,13 @@ impl Driver<'_> {
         let remains = |(worker, _)| WorkerOutput {
             stderr: tails.next().unwrap_or_default(),
             exception: self.scratch.as_ref().and_then(|scratch| scratch.exception(worker)),
-            file_fault: file_faults.next().flatten(),
+            hint: file_faults.next().flatten(),
         };
+        let mut workers: Vec<_> = self.supervisor.workers().enumerate().map(remains).collect();
+        self.hints.add_to(&mut workers, self.supervisor.workers().map(|it| it.status).collect());
         Some(Event::Collected(Evidence {
-            workers: self.supervisor.workers().enumerate().map(remains).collect(),
+            workers,
             out_of_memory: self.cgroup.take().and_then(|cgroup| cgroup.out_of_memory()),
-            small_shared_memory: memory::small_shared_memory(),
         }))
     }
 

@@ -11,6 +11,7 @@ use std::time::{Instant, SystemTime};
 use log::{debug, warn};
 
 use super::adopted::AdoptedPipes;
+use super::hints::Hints;
 use super::memory::Cgroup;
 use super::output::{self, Output};
 use super::scratch::Scratch;
@@ -52,6 +53,7 @@ struct Driver<'a> {
     cgroup: Option<Cgroup>,
     status: Option<StatusFile>,
     history: History,
+    hints: Hints,
     pending: Option<Pending>,
     must_reap: bool,
 }
@@ -121,6 +123,7 @@ impl<'a> Driver<'a> {
             table: None,
             adopted: AdoptedPipes::default(),
             capture: launch.capture,
+            hints: Hints::new(launch.setup, launch.watching.is_some()),
             history: History::new(
                 launch.watching.as_ref().is_some_and(|watching| watching.keeps_order),
             ),

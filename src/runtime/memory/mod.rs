@@ -9,10 +9,7 @@ use std::time::Instant;
 pub use cgroup::Cgroup;
 use growth::Growth;
 
-use crate::base::text;
 use crate::training::memory::MemorySample;
-
-const SMALL_SHARED_MEMORY: u64 = 1 << 30;
 
 /// Follows the memory of one attempt. Nothing that it reads can block.
 pub struct MemoryWatch {
@@ -38,18 +35,4 @@ impl MemoryWatch {
         }
         Some(sample)
     }
-}
-
-/// The usual cause of a bus error, if it holds here.
-pub fn small_shared_memory() -> Option<String> {
-    let found = nix::sys::statvfs::statvfs("/dev/shm").ok()?;
-    let (size, free) =
-        (found.blocks() * found.fragment_size(), found.blocks_available() * found.fragment_size());
-    (size > 0 && (size <= SMALL_SHARED_MEMORY || free < size / 20)).then(|| {
-        format!(
-            "/dev/shm holds only {}, which data loaders may have filled; use docker run \
-             --shm-size, or mount an emptyDir with medium: Memory there",
-            text::size(size)
-        )
-    })
 }

@@ -3,6 +3,7 @@
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::time::SystemTime;
 
 use log::warn;
 
@@ -10,6 +11,7 @@ use super::{check, linking, peers, status};
 use crate::base::error::{Error, Result, describe};
 use crate::base::text;
 use crate::cli::{Action, Config, help};
+use crate::detect;
 use crate::plan::{Plan, PlanInputs, dmlc_mpi, env_file, explain};
 use crate::sys::files;
 
@@ -18,36 +20,35 @@ const NOT_STATIC: &str = "not static, so it may not run in another image";
 
 /// Returns the exit status.
 pub fn show(inputs: &PlanInputs, config: &Config) -> Result<u8> {
-    let mut exit_status = 0;
-    let page = match &config.action {
-        Action::Install(directory) => return install(directory).map(|()| 0),
-        Action::Status { is_json } => {
-            let page;
-            (page, exit_status) = status::show(inputs, config, *is_json)?;
-            page.into_bytes()
+    let (page, exit_status) = match &config.action {
+        Action::Install(directory) => {
+            install(directory)?;
+            return Ok(0);
         }
-        Action::Check => {
-            let (page, status) = check::run(inputs)?;
-            exit_status = status;
-            page.into_bytes()
-        }
-        Action::Help(form) => help::render(form).into_bytes(),
-        Action::Version => version().into_bytes(),
-        Action::ExplainJson => explain::json(&preview(inputs, config)?).into_bytes(),
+        Action::Status { is_json } => status::show(inputs, config, *is_json)?,
+        Action::Check => check::run(inputs)?,
+        Action::Help(form) => (help::render(form), 0),
+        Action::Version => (version(), 0),
         Action::PrintEnv => {
             let plan = preview(inputs, config)?;
             for warning in &plan.warnings {
                 warn!("{warning}");
             }
-            env_file::render(&plan.recorded)
+            print(&env_file::render(&plan.recorded))?;
+            return Ok(0);
         }
+        Action::ExplainJson => (explain::json(&preview(inputs, config)?), 0),
         Action::Explain | Action::Run | Action::Stacks => {
-            explain::text(&preview(inputs, config)?).into_bytes()
+            (explain::text(&preview(inputs, config)?), 0)
         }
     };
+    print(page.as_bytes())?;
+    Ok(exit_status)
+}
+
+fn print(page: &[u8]) -> Result<()> {
     let mut stdout = std::io::stdout();
-    let written = stdout.write_all(&page).and_then(|()| stdout.flush());
-    written.map(|()| exit_status).map_err(|error| {
+    stdout.write_all(page).and_then(|()| stdout.flush()).map_err(|error| {
         Error::new(
             format!("cannot write to stdout: {}", describe(&error)),
             "check where it is redirected",
@@ -74,6 +75,8 @@ fn preview(inputs: &PlanInputs, config: &Config) -> Result<Plan> {
         plan.check_before_start(inputs);
         plan
     };
+    // A limit that can't be read matters only to --stop-before, which reports it.
+    plan.time_limit = detect::time_limit(host, SystemTime::now()).ok().flatten();
     for script in &options.sources {
         plan.notes
             .push(format!("{} was not sourced, and may change any of this", script.display()));

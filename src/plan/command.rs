@@ -11,33 +11,30 @@ use crate::sys::files;
 /// SageMaker starts every image with this argument, in place of its CMD.
 const TRAIN: &str = "train";
 const SET_COMMAND: &str = "set TRAINIT_COMMAND (--command)";
+
 pub fn resolve(host: &Host, options: &PlanOptions) -> Result<Vec<OsString>> {
-    let ends_in_train =
-        options.command.last().is_some_and(|word| word == TRAIN) && sagemaker::is_present(host);
-    let needs_command = !options.is_preview;
-    match (options.command.as_slice(), options.default_command.is_empty()) {
-        ([], true) if needs_command => {
-            Err(Error::new("there is no command to run", format!("name one, or {SET_COMMAND}")))
+    let Some((last, rest)) = options.command.split_last() else {
+        if options.default_command.is_empty() && !options.is_preview {
+            let cure = format!("name one, or {SET_COMMAND}");
+            return Err(Error::new("there is no command to run", cure));
         }
-        ([], _) => Ok(options.default_command.clone()),
-        ([_], false) if ends_in_train => Ok(options.default_command.clone()),
-        ([train], true)
-            if ends_in_train
-                && options.sources.is_empty()
-                && files::find_program(train, host.raw("PATH")).is_none() =>
-        {
-            let problem = "SageMaker started this image with `train` in place of its CMD, and \
-                           there is no such program";
-            Err(Error::new(problem, format!("{SET_COMMAND} to what should run")))
-        }
-        // It would stand between the script and the arguments that trainit appends.
-        ([rest @ .., _], _)
-            if ends_in_train
-                && !rest.is_empty()
-                && (options.args.tf_flags || options.args.params) =>
-        {
-            Ok(rest.to_vec())
-        }
-        (command, _) => Ok(command.to_vec()),
+        return Ok(options.default_command.clone());
+    };
+    if last != TRAIN || !sagemaker::is_present(host) {
+        return Ok(options.command.clone());
     }
+    if !rest.is_empty() {
+        // The word would stand between the script and the arguments that trainit appends.
+        let appends_arguments = options.args.tf_flags || options.args.params;
+        return Ok(if appends_arguments { rest.to_vec() } else { options.command.clone() });
+    }
+    if !options.default_command.is_empty() {
+        return Ok(options.default_command.clone());
+    }
+    if options.sources.is_empty() && files::find_program(last, host.raw("PATH")).is_none() {
+        let problem = "SageMaker started this image with `train` in place of its CMD, and there \
+                       is no such program";
+        return Err(Error::new(problem, format!("{SET_COMMAND} to what should run")));
+    }
+    Ok(options.command.clone())
 }

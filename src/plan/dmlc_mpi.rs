@@ -1,10 +1,12 @@
 //! `trainit dmlc-mpi`: a scheduler or tracker here, and the servers and workers through one mpirun.
 //!
-//! mpirun starts trainit as every rank. The command and the roles travel in the environment bundle, out of
-//! reach of mpirun, which would read a `:` among the arguments as its own.
+//! mpirun starts trainit as every rank. The command and the roles travel in the environment
+//! bundle, out of reach of mpirun, which would read a `:` among the arguments as its own.
 
 use std::ffi::{OsStr, OsString};
+use std::ops::Range;
 
+use super::options::Dmlc;
 use super::{host_ip, mpi_passing};
 use crate::base::env::{Environment, Variables};
 use crate::base::error::{Error, Result};
@@ -38,7 +40,8 @@ pub fn facts(inputs: &PlanInputs) -> Result<Plan> {
             job.set_host_slots(host.users_file(path)?.hostfile()?);
             job.node_rank = None;
         }
-        (job.role, job.role_index) = (Some(Fact::read(Role::Launcher, "dmlc-mpi")), None);
+        job.role = Some(Fact::read(Role::Launcher, "dmlc-mpi"));
+        job.role_index = None;
         Ok(())
     })
 }
@@ -50,13 +53,14 @@ pub fn plan<E: From<Error>>(
     probe: impl FnOnce(&OsStr) -> Result<Flavour, E>,
 ) -> Result<DmlcPlan, E> {
     let PlanInputs { host, options, .. } = inputs;
-    let (settings, is_real) = (&options.dmlc, !options.is_preview);
+    let settings = &options.dmlc;
+    let is_real = !options.is_preview;
     let workers = settings
         .workers
         .ok_or_else(|| Error::new("dmlc-mpi needs the number of workers", "give -n WORKERS"))?;
     let command =
         if options.command.is_empty() { &options.default_command } else { &options.command };
-    check(inputs, command)?;
+    check(settings, command)?;
 
     let job = &plan.job;
     let hosts = match (job.hosts.value(), job.num_nodes.get()) {
@@ -135,46 +139,49 @@ pub fn plan<E: From<Error>>(
         }
     }
     if !is_real {
-        for (role, ids) in
-            [(Role::Worker, 0..workers), (Role::Ps, workers..workers + settings.servers)]
-                .into_iter()
-                .filter(|(_, ids)| !ids.is_empty())
-        {
-            let variables: Vec<_> = variables_for(role)
-                .iter()
-                .map(|(name, value)| format!("{name}={}", value.display()))
-                .collect();
-            plan.notes.push(format!(
-                "{} of its ranks run: {} DMLC_TASK_ID={}..{} {}",
-                ids.len(),
-                variables.join(" "),
-                ids.start,
-                ids.end - 1,
-                words::for_shell(command)
-            ));
+        let servers = workers..workers + settings.servers;
+        for (role, task_ids) in [(Role::Worker, 0..workers), (Role::Ps, servers)] {
+            if !task_ids.is_empty() {
+                plan.notes.push(describe_ranks(task_ids, &variables_for(role), command));
+            }
         }
     }
     Ok(DmlcPlan { plan, helper_name, port, is_hydra })
 }
 
-fn check(PlanInputs { options, .. }: &PlanInputs, command: &[OsString]) -> Result<()> {
-    match (command.is_empty(), options.dmlc.servers, options.dmlc.tracker.is_empty()) {
-        (true, ..) => {
-            Err(Error::new("dmlc-mpi has no command to run", "name one after the options"))
-        }
-        (_, 0, true) => Err(Error::new(
+fn describe_ranks(task_ids: Range<usize>, variables: &Variables, command: &[OsString]) -> String {
+    let variables: Vec<_> =
+        variables.iter().map(|(name, value)| format!("{name}={}", value.display())).collect();
+    format!(
+        "{} of its ranks run: {} DMLC_TASK_ID={}..{} {}",
+        task_ids.len(),
+        variables.join(" "),
+        task_ids.start,
+        task_ids.end - 1,
+        words::for_shell(command)
+    )
+}
+
+fn check(settings: &Dmlc, command: &[OsString]) -> Result<()> {
+    if command.is_empty() {
+        return Err(Error::new("dmlc-mpi has no command to run", "name one after the options"));
+    }
+    if settings.servers == 0 && settings.tracker.is_empty() {
+        return Err(Error::new(
             "with no servers (-s 0) the job is all-reduce and needs a tracker, whose protocol \
              depends on XGBoost's version",
             format!(
                 "give --tracker 'python xgboost_tracker.py' (see {TRACKER_EXAMPLE}), or -s SERVERS"
             ),
-        )),
-        (_, 1.., false) => Err(Error::new(
+        ));
+    }
+    if settings.servers > 0 && !settings.tracker.is_empty() {
+        return Err(Error::new(
             "--tracker can't go with servers, whose scheduler is the command itself",
             "drop one of them",
-        )),
-        _ => Ok(()),
+        ));
     }
+    Ok(())
 }
 
 /// With no servers, the scheduler's role is the tracker's.
@@ -215,16 +222,18 @@ fn place(
     let slots = |host: usize| list.slots.as_ref().map_or(1, |slots| slots[host]);
     let rounds = (0..)
         .map(|round| (0..list.hosts.len()).filter(|host| slots(*host) > round).collect::<Vec<_>>());
-    let seats: Vec<_> =
+    let slot_hosts: Vec<_> =
         rounds.take_while(|round| !round.is_empty()).flatten().take(workers + servers).collect();
-    if seats.is_empty() {
+    if slot_hosts.is_empty() {
         return Err(Error::new(
             format!("none of {} has a slot", text::some_of(&list.hosts)),
             "give them slots",
         ));
     }
     let mut on_host = vec![String::new(); list.hosts.len()];
-    roles.zip(seats.iter().cycle()).for_each(|(role, host)| on_host[*host].push(role));
+    for (role, host) in roles.zip(slot_hosts.iter().cycle()) {
+        on_host[*host].push(role);
+    }
     let used = list.hosts.iter().zip(&on_host).filter(|(_, roles)| !roles.is_empty());
     Ok((used.map(|(host, roles)| (host.clone(), roles.len())).collect(), on_host.concat()))
 }

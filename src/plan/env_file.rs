@@ -37,7 +37,7 @@ pub fn destinations(host: &Host, options: &PlanOptions) -> Vec<Destination> {
         EnvFile::Automatic if pid == 1 => ["/run/trainit.env", "/tmp/trainit.env"]
             .map(|path| Destination::Fixed(path.into()))
             .into(),
-        // Nobody would be left to remove it, or it would never exist.
+        // After --exec nobody is left to remove a temporary file, and a preview makes none.
         EnvFile::Automatic if options.exec || options.is_preview => Vec::new(),
         EnvFile::Automatic => {
             let directory = host.raw("TMPDIR").map_or(Path::new("/tmp"), Path::new);
@@ -54,9 +54,9 @@ pub fn render(variables: &Variables) -> Vec<u8> {
     for (name, value) in
         variables.iter().filter(|(name, _)| is_shell_name(name) && *name != VARIABLE)
     {
-        [b"export ", name.as_bytes(), b"="]
-            .into_iter()
-            .for_each(|part| text.extend_from_slice(part));
+        text.extend_from_slice(b"export ");
+        text.extend_from_slice(name.as_bytes());
+        text.push(b'=');
         text.extend_from_slice(quoted(value).as_bytes());
         text.push(b'\n');
     }

@@ -1,7 +1,8 @@
 //! Showing a plan: to people, to programs, and as one line of the log.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fmt::Write;
+use std::time::SystemTime;
 
 use super::{Plan, Worker};
 use crate::base::json::Json;
@@ -11,7 +12,7 @@ use crate::job::{Address, Fact, Job, Known, Named, VARIABLE_PREFIX};
 use crate::mpi::bundle;
 
 const SCHEMA: usize = 1;
-const VALUE_COLUMN: usize = 44;
+const WIDEST_COLUMN: usize = 44;
 
 fn lossy(bytes: &OsStr) -> Json {
     bytes.to_string_lossy().into_owned().into()
@@ -41,41 +42,43 @@ fn named(job: &Job) -> [(&'static str, &Named); 3] {
     [("inputs", &job.data.inputs), ("outputs", &job.data.outputs), ("meta", &job.data.meta)]
 }
 
-/// What trainit sets for a worker. the environment bundle may hold secrets, so only their names show.
+/// The variables that trainit sets for a worker. The environment bundle may hold secrets, so only
+/// the names in it are shown.
 fn variables<'a>(plan: &'a Plan, worker: &'a Worker) -> impl Iterator<Item = (&'a String, Json)> {
-    let all: std::collections::BTreeMap<_, _> =
-        plan.shared.iter().chain(&worker.variables).collect();
+    let all: BTreeMap<_, _> = plan.shared.iter().chain(&worker.variables).collect();
     all.into_iter().map(|(name, value)| {
-        match bundle::describe(
-            name,
-            if plan.shared.contains_key(name) { &plan.shared } else { &worker.variables },
-        ) {
-            Some(description) => (name, description.into()),
-            None => (name, lossy(value)),
-        }
+        let set = if plan.shared.contains_key(name) { &plan.shared } else { &worker.variables };
+        (name, bundle::describe(name, set).map_or_else(|| lossy(value), Json::from))
     })
 }
 
 pub fn json(plan: &Plan) -> String {
     let job = &plan.job;
-    let (mut values, mut sources) = (Vec::new(), Vec::new());
-    let params = job.data.params.clone().map(|params| params.map(Json::Object));
+    let mut values = Vec::new();
+    let mut sources = Vec::new();
+    let mut add_source = |name: &str, source: &str| sources.push((name.to_owned(), source.into()));
     for (name, fact) in facts(job) {
-        sources.extend(fact.as_ref().map(|fact| (name.to_owned(), Json::from(&*fact.source))));
+        if let Some(fact) = &fact {
+            add_source(name, &fact.source);
+        }
         values.push((name, fact.map(|fact| fact.value).into()));
     }
-    for (name, entries) in named(job) {
-        sources.extend(
-            entries.iter().map(|(key, fact)| (format!("{name}.{key}"), Json::from(&*fact.source))),
-        );
-        values.push((
-            name,
-            Json::object(entries.iter().map(|(key, fact)| (key, lossy(&fact.value)))),
-        ));
+    if let Some(limit) = &plan.time_limit {
+        let since_1970 = limit.value.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        add_source("time_limit", &limit.source);
+        values.push(("time_limit", Json::Number(since_1970.as_secs().to_string())));
     }
-    sources
-        .extend(params.as_ref().map(|params| ("params".to_owned(), Json::from(&*params.source))));
-    values.push(("params", params.map_or(Json::Object(Vec::new()), |params| params.value)));
+    for (name, entries) in named(job) {
+        for (key, fact) in entries {
+            add_source(&format!("{name}.{key}"), &fact.source);
+        }
+        let members = entries.iter().map(|(key, fact)| (key, lossy(&fact.value)));
+        values.push((name, Json::object(members)));
+    }
+    if let Some(params) = &job.data.params {
+        add_source("params", &params.source);
+    }
+    values.push(("params", Json::Object(job.data.params.value().cloned().unwrap_or_default())));
 
     let texts = |texts: &[String]| Json::array(texts.iter().map(String::as_str));
     Json::object([
@@ -103,50 +106,61 @@ fn worker_json(plan: &Plan, worker: &Worker) -> Json {
 
 pub fn text(plan: &Plan) -> String {
     let mut page = String::from("Job\n");
-    let rows = rows(&plan.job);
-    let name_width =
-        rows.iter().map(|(name, ..)| name.chars().count()).max().unwrap_or(0).min(VALUE_COLUMN);
-    let value_width = rows
-        .iter()
-        .map(|(_, value, _)| value.chars().count())
-        .filter(|width| *width <= VALUE_COLUMN)
-        .max()
-        .unwrap_or(0);
-    for (name, value, source) in rows {
-        line(&mut page, format!("  {name:name_width$}  {value:value_width$}  {source}").trim_end());
+    let mut rows = rows(&plan.job);
+    if let Some(limit) = &plan.time_limit {
+        let time = humantime::format_rfc3339_seconds(limit.value).to_string();
+        rows.push(Row::new("time_limit", time, &limit.source));
     }
+    write_table(&mut page, &rows);
     for (place, worker) in plan.workers.iter().enumerate() {
-        let title = if plan.workers.len() > 1 {
-            format!("Process {} of {}", place + 1, plan.workers.len())
-        } else {
-            "Worker".to_owned()
-        };
-        let _ = writeln!(page, "\n{title}");
-        line(&mut page, &format!("  $ {}", words::for_shell(&worker.argv)));
-        if let Some(binding) = &worker.binding {
-            let gpus = text::some_of(&binding.gpus);
-            line(&mut page, &format!("  bound to CPUs {}, near GPU {gpus}", binding.cpus));
+        page.push('\n');
+        match plan.workers.len() {
+            1 => line(&mut page, "Worker"),
+            count => line(&mut page, &format!("Process {} of {count}", place + 1)),
         }
-        for (name, value) in
-            variables(plan, worker).filter(|(name, _)| !name.starts_with(VARIABLE_PREFIX))
-        {
-            // The toolkit's two dozen would bury the rest.
-            if !name.starts_with("SM_") {
-                line(&mut page, &format!("  {name}={}", text::shorten(&value.plain(), 400)));
-            }
-        }
-        let also =
-            if plan.shared.keys().any(|name| name.starts_with("SM_")) { "SM_* and " } else { "" };
-        line(&mut page, &format!("  ({also}{VARIABLE_PREFIX}*: see --print-env)"));
+        write_worker(&mut page, plan, worker);
     }
-    for (title, texts) in [("Notes", &plan.notes), ("Warnings", &plan.warnings)]
-        .into_iter()
-        .filter(|(_, texts)| !texts.is_empty())
-    {
-        let _ = writeln!(page, "\n{title}");
-        texts.iter().for_each(|text| line(&mut page, &format!("  {text}")));
-    }
+    write_section(&mut page, "Notes", &plan.notes);
+    write_section(&mut page, "Warnings", &plan.warnings);
     page
+}
+
+fn write_table(page: &mut String, rows: &[Row]) {
+    let name_widths = rows.iter().map(|row| row.name.chars().count());
+    let name_width = name_widths.max().unwrap_or(0).min(WIDEST_COLUMN);
+    let value_widths = rows.iter().map(|row| row.value.chars().count());
+    let value_width = value_widths.filter(|width| *width <= WIDEST_COLUMN).max().unwrap_or(0);
+    for Row { name, value, source } in rows {
+        line(page, format!("  {name:name_width$}  {value:value_width$}  {source}").trim_end());
+    }
+}
+
+fn write_worker(page: &mut String, plan: &Plan, worker: &Worker) {
+    line(page, &format!("  $ {}", words::for_shell(&worker.argv)));
+    if let Some(binding) = &worker.binding {
+        let gpus = text::some_of(&binding.gpus);
+        line(page, &format!("  bound to CPUs {}, near GPU {gpus}", binding.cpus));
+    }
+    for (name, value) in variables(plan, worker) {
+        // These two families, of two dozen each, would bury the rest.
+        if !name.starts_with(VARIABLE_PREFIX) && !name.starts_with("SM_") {
+            line(page, &format!("  {name}={}", text::shorten(&value.plain(), 400)));
+        }
+    }
+    let is_sagemaker = plan.shared.keys().any(|name| name.starts_with("SM_"));
+    let also = if is_sagemaker { "SM_* and " } else { "" };
+    line(page, &format!("  ({also}{VARIABLE_PREFIX}*: see --print-env)"));
+}
+
+fn write_section(page: &mut String, title: &str, texts: &[String]) {
+    if texts.is_empty() {
+        return;
+    }
+    page.push('\n');
+    line(page, title);
+    for text in texts {
+        line(page, &format!("  {text}"));
+    }
 }
 
 fn line(page: &mut String, text: &str) {
@@ -154,84 +168,94 @@ fn line(page: &mut String, text: &str) {
     page.push('\n');
 }
 
-/// Name, value and source. Ranks are left out where the job has none.
-fn rows(job: &Job) -> Vec<(String, String, String)> {
+struct Row {
+    name: String,
+    value: String,
+    source: String,
+}
+
+impl Row {
+    fn new(name: &str, value: String, source: &str) -> Self {
+        Self { name: name.to_owned(), value, source: source.to_owned() }
+    }
+}
+
+/// An unknown fact gets a row only if a job of several processes needs it.
+fn rows(job: &Job) -> Vec<Row> {
+    const NEEDED: [&str; 5] = ["hosts", "num_nodes", "node_rank", "role", "coordinator_host"];
     let show = |value: &Json| match value.items() {
         Some(items) if items.iter().all(|item| item.as_str().is_some()) => {
             text::some_of(&Vec::from_iter(items.iter().filter_map(Json::as_str)))
         }
         _ => text::shorten(&value.plain(), 200),
     };
-    let matters = |name: &str| {
-        !job.is_alone()
-            && ["hosts", "num_nodes", "node_rank", "role", "coordinator_host"].contains(&name)
-    };
     let mut rows = Vec::new();
     for (name, fact) in facts(job) {
-        match fact {
-            Some(fact) if name == "platforms" => {
-                rows.push((name.to_owned(), show(&fact.value), String::new()))
-            }
-            Some(fact) => rows.push((name.to_owned(), show(&fact.value), fact.source.to_string())),
-            None if matters(name) => {
-                rows.push((name.to_owned(), "unknown".to_owned(), String::new()))
-            }
-            None => {}
+        if let Some(fact) = fact {
+            let source = if name == "platforms" { "" } else { &fact.source };
+            rows.push(Row::new(name, show(&fact.value), source));
+        } else if !job.is_alone() && NEEDED.contains(&name) {
+            rows.push(Row::new(name, "unknown".to_owned(), ""));
         }
     }
     for (name, entries) in named(job) {
-        rows.extend(entries.iter().map(|(key, fact)| {
-            (format!("{name}.{key}"), show(&lossy(&fact.value)), fact.source.to_string())
-        }));
+        for (key, fact) in entries {
+            rows.push(Row::new(&format!("{name}.{key}"), show(&lossy(&fact.value)), &fact.source));
+        }
     }
     if let Some(params) = &job.data.params {
-        let row = |(key, value): &(String, Json)| {
-            (format!("params.{key}"), text::shorten(&value.plain(), 200), params.source.to_string())
-        };
-        rows.extend(params.value.iter().map(row));
+        for (key, value) in &params.value {
+            let value = text::shorten(&value.plain(), 200);
+            rows.push(Row::new(&format!("params.{key}"), value, &params.source));
+        }
     }
     rows
 }
 
 /// Who this node is. `None` for a job on no platform, and for all but a node's first rank.
 pub fn identity(job: &Job) -> Option<String> {
-    if job.platforms == [LOCAL] && job.num_nodes.get() == Some(1) || job.local_rank.get() > Some(0)
-    {
+    let is_plain = job.platforms == [LOCAL] && job.num_nodes.get() == Some(1);
+    if is_plain || job.local_rank.get().is_some_and(|rank| rank > 0) {
         return None;
     }
-    let of = |total: Option<usize>| total.map(|total| format!(" of {total}")).unwrap_or_default();
-    let node = match (job.node_rank.get(), job.num_nodes.get()) {
-        (Some(rank), nodes) => Some(format!("node {rank}{}", of(nodes))),
-        (None, nodes) => nodes.map(|nodes| format!("{nodes} nodes")),
-    };
-    let ranks = match (job.rank.get(), job.node_rank.get().zip(job.local_size.get())) {
-        (Some(rank), _) => Some(format!("rank {rank}{}", of(job.world_size.get()))),
-        (None, Some((node, count))) => Some(format!(
-            "ranks {}-{}{}",
-            node * count,
-            node * count + count - 1,
-            of(job.world_size.get())
-        )),
-        (None, None) => None,
-    };
-    let role =
-        job.role.get().filter(|role| ranks.is_none() || !role.trains()).map(|role| {
-            match job.role_index.get() {
-                Some(index) => format!("{} {index}", role.name()),
-                None => role.name().to_owned(),
-            }
+    let mut parts = Vec::new();
+    match (job.node_rank.get(), job.num_nodes.get()) {
+        (Some(rank), nodes) => parts.push(format!("node {rank}{}", of(nodes))),
+        (None, Some(nodes)) => parts.push(format!("{nodes} nodes")),
+        (None, None) => {}
+    }
+    let ranks = own_ranks(job);
+    if let Some(role) = job.role.get()
+        && (ranks.is_none() || !role.trains())
+    {
+        parts.push(match job.role_index.get() {
+            Some(index) => format!("{} {index}", role.name()),
+            None => role.name().to_owned(),
         });
-    let coordinator = job
-        .coordinator_host
-        .value()
-        .zip(job.coordinator_port.get())
-        .filter(|_| !job.is_alone() && !job.is_launcher());
-    let coordinator =
-        coordinator.map(|(host, port)| format!("coordinator {}", Address::at(host, port)));
-    let parts: Vec<_> = [node, role, ranks, coordinator].into_iter().flatten().collect();
-    Some(format!(
-        "{}: {}",
-        job.platforms.join(" > "),
-        if parts.is_empty() { "role unknown".to_owned() } else { parts.join(", ") }
-    ))
+    }
+    parts.extend(ranks);
+    if let (Some(host), Some(port)) = (job.coordinator_host.value(), job.coordinator_port.get())
+        && !job.is_alone()
+        && !job.is_launcher()
+    {
+        parts.push(format!("coordinator {}", Address::at(host, port)));
+    }
+    if parts.is_empty() {
+        parts.push("role unknown".to_owned());
+    }
+    Some(format!("{}: {}", job.platforms.join(" > "), parts.join(", ")))
+}
+
+fn own_ranks(job: &Job) -> Option<String> {
+    let of_all = of(job.world_size.get());
+    if let Some(rank) = job.rank.get() {
+        return Some(format!("rank {rank}{of_all}"));
+    }
+    let count = job.local_size.get()?;
+    let first = job.first_rank.unwrap_or(job.node_rank.get()? * count);
+    Some(format!("ranks {first}-{}{of_all}", first + count - 1))
+}
+
+fn of(total: Option<usize>) -> String {
+    total.map(|total| format!(" of {total}")).unwrap_or_default()
 }

@@ -33,8 +33,8 @@ pub fn shared(job: &Job, tf: Option<&Document>, warnings: &mut Vec<String>) -> V
     let mut add = |name: &str, value: String| {
         variables.insert(format!("{VARIABLE_PREFIX}{name}"), value.into())
     };
-    if let Some(cluster) =
-        tf.map(|document| &document.cluster).filter(|_| job.hosts.is_some() || !job.is_alone())
+    if let Some(Document { cluster, .. }) = tf
+        && (job.hosts.is_some() || !job.is_alone())
     {
         for (name, list) in [
             ("WORKER_HOSTS", address_list(cluster.trainers())),
@@ -83,7 +83,7 @@ fn variable((name, fact): (&str, Option<Fact<Json>>)) -> Option<(String, OsStrin
     ))
 }
 
-/// Where two names would share a variable, neither gets it.
+/// A variable for each named value. Where two names would share a variable, neither gets it.
 fn one_each<'a>(
     family: &str,
     named: impl Iterator<Item = (&'a String, OsString)>,

@@ -6,7 +6,7 @@ use super::{Plan, PlanInputs};
 use crate::base::error::{Error, Result};
 use crate::base::{limits, words};
 use crate::framework::Context;
-use crate::job::{Basis, Fact, Job, Known, Starts};
+use crate::job::{Basis, Fact, Job, Known, Role, Starts};
 use crate::plan::{Nproc, PlanOptions};
 use crate::setup::port;
 
@@ -23,10 +23,10 @@ pub fn apply(
             "use it once on each node, and with no other launcher",
         ));
     }
-    let role = plan.job.role.get().filter(|role| !role.trains());
+    let trains = plan.job.role.get().is_none_or(Role::trains);
     let count = match (nproc.value, plan.job.num_gpus.get().unwrap_or(0)) {
         (Nproc::Count(count), _) => count,
-        (Nproc::PerGpu, _) if role.is_some() => {
+        (Nproc::PerGpu, _) if !trains => {
             let problem = format!(
                 "{}=gpu can't tell a node that doesn't train how many workers the others start",
                 nproc.source
@@ -58,7 +58,7 @@ pub fn apply(
     if plan.job.num_nodes.get() == Some(1) && !host.is_replay() {
         take_free_port(plan);
     }
-    if role.is_some() {
+    if !trains {
         // A parameter server stays one process, but must know of all the workers.
         return Ok(Some(1));
     }
@@ -82,7 +82,9 @@ fn take_free_port(plan: &mut Plan) {
 }
 
 fn reason_against(job: &Job, command: &[OsString]) -> Option<String> {
-    if let Some(role) = job.role.as_ref().filter(|_| job.is_launcher()) {
+    if let Some(role) = &job.role
+        && role.value == Role::Launcher
+    {
         return Some(format!("this is a launcher ({})", role.source));
     }
     if let Some(launcher) = words::launcher(command) {
@@ -96,7 +98,10 @@ fn reason_against(job: &Job, command: &[OsString]) -> Option<String> {
     if is_per_worker {
         return Some(format!("{} already started this process as one worker", launcher.name));
     }
-    (!job.has_one_process_per_node()).then(|| match (job.num_nodes.get(), job.local_size.get()) {
+    if job.has_one_process_per_node() {
+        return None;
+    }
+    Some(match (job.num_nodes.get(), job.local_size.get()) {
         (None, None | Some(1)) => format!(
             "{} may have put several ranks on a node; TRAINIT_HOSTS would tell",
             launcher.name
@@ -109,19 +114,32 @@ fn reason_against(job: &Job, command: &[OsString]) -> Option<String> {
 pub fn worker_settings(context: &Context, options: &PlanOptions) -> Vec<(String, OsString)> {
     let Context { job, host, fans_out, .. } = context;
     let is_several = *fans_out && job.local_size.get() > Some(1) && job.local_rank.is_some();
-    let wraps_torchrun = || words::split(context.command).any(|word| word.ends_with("torchrun"));
-    let grace = options.grace.filter(|_| wraps_torchrun());
-    let defaults = [
-        ("PYTHONUNBUFFERED", (*fans_out || options.pipes_output).then_some(1)),
-        ("PYTHONFAULTHANDLER", options.dumps_stacks.then_some(1)),
-        ("OMP_NUM_THREADS", is_several.then_some(1)),
-        // Otherwise torchrun kills its workers 30 s after the signal.
-        ("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", grace.map(|grace| grace.as_secs().max(1))),
-    ];
-    let unset = defaults.into_iter().filter(|(name, _)| !host.has(name));
-    let defaults = unset.filter_map(|(name, value)| Some((name, value?.to_string().into())));
-    let restarts = options.max_restarts.into_iter().flat_map(|max| restart_variables(0, max));
-    defaults.chain(restarts).map(|(name, value)| (name.to_owned(), value)).collect()
+    let mut settings = Vec::new();
+    let mut set_default = |name: &str, value: u64| {
+        if !host.has(name) {
+            settings.push((name.to_owned(), value.to_string().into()));
+        }
+    };
+    if *fans_out || options.pipes_output {
+        set_default("PYTHONUNBUFFERED", 1);
+    }
+    if options.dumps_stacks {
+        set_default("PYTHONFAULTHANDLER", 1);
+    }
+    if is_several {
+        set_default("OMP_NUM_THREADS", 1);
+    }
+    // Otherwise torchrun kills its workers 30 s after the signal.
+    if let Some(grace) = options.grace
+        && words::split(context.command).any(|word| word.ends_with("torchrun"))
+    {
+        set_default("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", grace.as_secs().max(1));
+    }
+    if let Some(max_restarts) = options.max_restarts {
+        let variables = restart_variables(0, max_restarts);
+        settings.extend(variables.map(|(name, value)| (name.to_owned(), value)));
+    }
+    settings
 }
 
 pub fn restart_variables(attempt: u32, max_restarts: u32) -> [(&'static str, OsString); 3] {
@@ -135,7 +153,9 @@ pub fn restart_variables(attempt: u32, max_restarts: u32) -> [(&'static str, OsS
 
 /// DeepSpeed asserts that Open MPI's local rank, if there is one, equals `LOCAL_RANK`.
 pub fn corrected_mpi_rank(context: &Context) -> Option<(String, OsString)> {
-    let is_needed = context.is_fan_out() && context.host.has("OMPI_COMM_WORLD_RANK");
-    let local_rank = context.job.local_rank.get().filter(|_| is_needed)?;
+    if !context.is_fan_out() || !context.host.has("OMPI_COMM_WORLD_RANK") {
+        return None;
+    }
+    let local_rank = context.job.local_rank.get()?;
     Some(("OMPI_COMM_WORLD_LOCAL_RANK".to_owned(), local_rank.to_string().into()))
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use super::{EnvFile, PlanOptions};
+use super::PlanOptions;
 use crate::base::env::Environment;
 use crate::detect::nesting::Outer;
 use crate::host::Host;
@@ -13,7 +13,7 @@ pub struct PlanInputs {
     pub outer: Option<Outer>,
     /// This is a rank of a job that an outer trainit passed through mpirun.
     pub is_passed_rank: bool,
-    /// What a set-up script unset, which stays so even if trainit had set it.
+    /// The variables that a set-up script unset. They stay unset, even if trainit had set them.
     pub withdrawn: Vec<OsString>,
 }
 
@@ -24,15 +24,10 @@ impl PlanInputs {
         Self { host, options, outer, is_passed_rank, withdrawn: Vec::new() }
     }
 
-    /// Takes over what a set-up script left. Paths that were resolved before it ran stay.
+    /// Takes over what a set-up script left: `options` are those read again from its `env`.
     pub fn continue_with(&mut self, options: PlanOptions, env: Environment, unset: Vec<OsString>) {
+        self.options = options.with_paths_of(&self.options);
+        self.host = Host::new(env, self.options.root.clone(), self.options.hostname.clone());
         self.withdrawn = unset;
-        let before = std::mem::replace(&mut self.options, options);
-        let options = &mut self.options;
-        options.root = before.root.or(options.root.take());
-        if before.env_file != EnvFile::Automatic {
-            options.env_file = before.env_file;
-        }
-        self.host = Host::new(env, options.root.clone(), options.hostname.clone());
     }
 }

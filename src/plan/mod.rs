@@ -1,4 +1,4 @@
-//! From the job to each worker's arguments and variables. Planning only reads.
+//! From the job to each worker's arguments, variables and CPUs. Planning writes no file.
 
 mod binding;
 mod checks;
@@ -23,6 +23,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::SystemTime;
 
 pub use fan_out::restart_variables;
 pub use inputs::PlanInputs;
@@ -36,12 +37,12 @@ use crate::detect::nesting::{self, PRIVATE_VARIABLE};
 use crate::detect::{self, Detection};
 use crate::framework::{self, Context, tf};
 use crate::host::Host;
-use crate::job::{Job, Need};
+use crate::job::{Fact, Job, Need, Role};
 use crate::setup::Finding;
 
 pub struct Plan {
     pub job: Job,
-    /// What trainit sets for every worker.
+    /// The variables that trainit sets for every worker.
     pub shared: Variables,
     pub workers: Vec<Worker>,
     /// The env file's contents.
@@ -51,8 +52,12 @@ pub struct Plan {
     pub warnings: Vec<String>,
     /// Things done on purpose that a user should hear of.
     pub notes: Vec<String>,
+    /// When the platform ends the job. Only `--explain` looks it up.
+    pub time_limit: Option<Fact<SystemTime>>,
     /// The only worker gets no `RANK`, and nothing says that the user meant it so.
     lacks_rank: bool,
+    /// The variables that `--nproc` replaced, though they were already set.
+    replaced_presets: Vec<&'static str>,
     /// How `--bind` went, if it was given.
     binding_finding: Option<Finding>,
 }
@@ -69,22 +74,29 @@ impl Plan {
         let taken_port = framework::torchruns_port(&job, host, &command);
         let tf = tf::Builder::new(&job, options.tf_chief, taken_port);
         plan.shared = facts::shared(&job, tf.document(), &mut plan.warnings);
-        plan.shared.extend(env_file.map(|path| (env_file::VARIABLE.to_owned(), path.into())));
+        if let Some(path) = env_file {
+            plan.shared.insert(env_file::VARIABLE.to_owned(), path.into());
+        }
 
         let mut required = plan.add_sagemaker_variables(inputs)?;
         plan.check_launcher(inputs)?;
+        let fans_out = count.is_some();
         for local_rank in 0..count.unwrap_or(1) {
-            let own = count.map(|_| job.for_worker(local_rank));
+            let own = fans_out.then(|| job.for_worker(local_rank));
             let context = Context {
                 job: own.as_ref().unwrap_or(&job),
                 host,
                 command: &command,
                 exports: &options.export,
                 tf: &tf,
-                fans_out: count.is_some(),
+                fans_out,
                 was_passed: inputs.is_passed_rank,
             };
             required.extend(plan.add_worker(&context, inputs, &layers)?);
+        }
+        if !plan.replaced_presets.is_empty() {
+            let names = plan.replaced_presets.join(", ");
+            plan.notes.push(format!("--nproc replaces the preset {names}"));
         }
         binding::apply(&mut plan, inputs);
         hints::add(&mut plan, inputs, &command);
@@ -101,18 +113,19 @@ impl Plan {
     fn of_job(mut job: Job, options: &PlanOptions) -> Self {
         let mut warnings = options.warnings.clone();
         warnings.append(&mut job.warnings);
-        let (shared, recorded) = Default::default();
         let names = options.option_variables.iter();
         let hidden = names.map(|name| name.to_string_lossy().into_owned()).collect();
         Self {
             job,
-            shared,
+            shared: Variables::new(),
             workers: Vec::new(),
-            recorded,
+            recorded: Variables::new(),
             hidden,
             warnings,
             notes: Vec::new(),
+            time_limit: None,
             lacks_rank: false,
+            replaced_presets: Vec::new(),
             binding_finding: None,
         }
     }
@@ -138,7 +151,8 @@ impl Plan {
         Ok(plan)
     }
 
-    /// What a set-up script sees. It may be what supplies the facts that the workers need.
+    /// The variables that a set-up script sees. The script may be what supplies the facts that the
+    /// workers need, so an incomplete job is no error yet.
     pub fn for_setup(inputs: &PlanInputs) -> Result<Environment> {
         let host = &inputs.host;
         let plan = Self::new(inputs, None).or_else(|_| Self::of_facts(inputs, |_| Ok(())))?;
@@ -154,11 +168,10 @@ impl Plan {
         PlanInputs { host, options, .. }: &PlanInputs,
     ) -> Result<BTreeSet<String>> {
         let is_named = options.export.named.contains(&"sagemaker");
-        let variables = options
-            .export
-            .allows("sagemaker")
-            .then(|| framework::sagemaker::variables(&self.job, host))
-            .flatten();
+        if !options.export.allows("sagemaker") {
+            return Ok(BTreeSet::new());
+        }
+        let variables = framework::sagemaker::variables(&self.job, host);
         if is_named && variables.is_none() {
             return Err(Error::new(
                 "cannot export sagemaker as asked",
@@ -167,35 +180,36 @@ impl Plan {
         }
         let mut required = BTreeSet::new();
         for (name, value) in variables.into_iter().flatten() {
-            match host.raw(&name) {
-                Some(preset) => self.recorded.insert(name, preset.to_owned()),
-                None => {
-                    required.extend(is_named.then(|| name.clone()));
-                    self.shared.insert(name, value)
-                }
-            };
+            if let Some(preset) = host.raw(&name) {
+                self.recorded.insert(name, preset.to_owned());
+                continue;
+            }
+            if is_named {
+                required.insert(name.clone());
+            }
+            self.shared.insert(name, value);
         }
         Ok(required)
     }
 
     fn check_launcher(&mut self, inputs: &PlanInputs) -> Result<()> {
-        let Some(role) = self.job.role.as_ref().filter(|_| self.job.is_launcher()) else {
+        let Some(role) = self.job.role.as_ref().filter(|role| role.value == Role::Launcher) else {
             return Ok(());
         };
         let named = inputs.options.export.named.iter().find(|set| **set != "sagemaker");
-        if let Some(set) = named.filter(|_| !mpi_passing::is_wanted(&self.job, &inputs.options)) {
+        if let Some(set) = named
+            && !mpi_passing::is_wanted(&self.job, &inputs.options)
+        {
             let problem = format!(
                 "cannot export {set} as asked: this is a launcher ({}), so no peer would answer",
                 role.source
             );
             return Err(Error::new(problem, "give --export to the trainit that starts each rank"));
         }
-        let lost_hosts = self
-            .job
-            .gaps
-            .iter()
-            .filter(|(need, _)| *need == Need::Hosts && self.job.hosts.is_none());
-        self.warnings.extend(lost_hosts.map(|(_, text)| text.clone()));
+        if self.job.hosts.is_none() {
+            let gaps = self.job.gaps.iter().filter(|(need, _)| *need == Need::Hosts);
+            self.warnings.extend(gaps.map(|(_, text)| text.clone()));
+        }
         Ok(())
     }
 
@@ -204,7 +218,7 @@ impl Plan {
             || self.workers.first().is_some_and(|worker| worker.variables.contains_key(name))
     }
 
-    /// What is the same for all workers of this node.
+    /// The variables that are the same for all workers of this node.
     pub fn node_variables(&self) -> Variables {
         let first = self.workers.iter().take(1).flat_map(|worker| &worker.variables);
         let common = first.filter(|(name, value)| {

@@ -1,4 +1,4 @@
-//! The launcher's side: what goes through mpirun, and having Open MPI start each rank through trainit.
+//! The launcher's side of mpirun: the variables that it carries, and trainit as its launch agent.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -42,7 +42,7 @@ pub fn is_wanted(job: &Job, options: &PlanOptions) -> bool {
     (is_automatic || !options.pass_env.is_empty()) && options.nproc.is_none()
 }
 
-/// Adds the environment bundle and the agent to the plan, and returns the names that must not be left out.
+/// Adds the environment bundle and the agent to the plan. Returns the names that must reach mpirun.
 pub fn add_bundle(
     plan: &mut Plan,
     inputs: &PlanInputs,
@@ -102,7 +102,8 @@ pub fn entries(
     inherited.map(|(name, value)| (name.clone(), value.clone())).chain(own).collect()
 }
 
-/// Through `env`, because Open MPI 4 drops the ranks of a host that lacks the agent, and exits 0.
+/// The launch agent's command. It goes through `env`, because Open MPI 4 drops the ranks of a host
+/// that lacks the agent, and exits 0.
 fn agent() -> Result<OsString> {
     let path = own_path_for_ranks()?;
     if path
@@ -133,27 +134,22 @@ pub fn own_path_for_ranks() -> Result<OsString> {
 fn users_agent(host: &Host, command: &[OsString]) -> Option<String> {
     let is_users =
         |name: &&str| host.var(name).is_some_and(|agent| !agent.text.ends_with(agent::FLAG));
-    let in_variable = AGENT_VARIABLES
-        .into_iter()
-        .chain(["PRTE_MCA_prte_exec_agent", "PRTE_MCA_prte_fork_agent"])
-        .find(is_users)
-        .map(str::to_owned);
-    let on_command_line = || {
-        let is_set = mpirun::flags(command)
-            .iter()
-            .any(|(flag, value)| is_agent_setting(flag) || is_agent_setting(value));
-        is_set.then(|| "mpirun's command line".to_owned())
+    let mut variables =
+        AGENT_VARIABLES.into_iter().chain(["PRTE_MCA_prte_exec_agent", "PRTE_MCA_prte_fork_agent"]);
+    if let Some(variable) = variables.find(is_users) {
+        return Some(variable.to_owned());
+    }
+    let flags = mpirun::flags(command);
+    if flags.iter().any(|(flag, value)| is_agent_setting(flag) || is_agent_setting(value)) {
+        return Some("mpirun's command line".to_owned());
+    }
+    let home = host.var("HOME").map(|home| home.text).unwrap_or_default();
+    let sets_agent = |line: &str| {
+        line.split_once('=')
+            .is_some_and(|(key, _)| !key.contains('#') && is_agent_setting(key.trim()))
     };
-    let in_file = || {
-        let home = host.var("HOME").map(|home| home.text).unwrap_or_default();
-        let sets_agent = |line: &str| {
-            line.split_once('=')
-                .is_some_and(|(key, _)| !key.contains('#') && is_agent_setting(key.trim()))
-        };
-        let mut paths = SETTINGS_FILES.iter().map(|path| path.replace('~', &home));
-        paths.find(|path| {
-            host.file(path).ok().flatten().is_some_and(|file| file.text.lines().any(sets_agent))
-        })
-    };
-    in_variable.or_else(on_command_line).or_else(in_file)
+    let mut paths = SETTINGS_FILES.iter().map(|path| path.replace('~', &home));
+    paths.find(|path| {
+        host.file(path).ok().flatten().is_some_and(|file| file.text.lines().any(sets_agent))
+    })
 }

@@ -81,6 +81,16 @@ pub struct Dmlc {
 }
 
 impl PlanOptions {
+    /// For options that were read again after a set-up script. That may have changed directory,
+    /// and a relative path still counts from where the user typed it.
+    pub fn with_paths_of(self, before: &Self) -> Self {
+        let env_file = match &before.env_file {
+            EnvFile::Automatic => self.env_file,
+            chosen => chosen.clone(),
+        };
+        Self { root: before.root.clone().or(self.root), env_file, ..self }
+    }
+
     /// Whether the user wrote torchrun's flags, which cures must then name.
     pub fn is_torchrun(&self) -> bool {
         self.torchrun.is_some()

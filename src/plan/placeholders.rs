@@ -7,7 +7,7 @@ use crate::base::error::{Error, Result};
 use crate::base::limits;
 use crate::job::VARIABLE_PREFIX;
 
-/// What differs between the ranks that a launcher is about to start.
+/// The facts that differ between the ranks that a launcher is about to start.
 const PER_RANK: [&str; 4] = ["NODE_RANK", "RANK", "LOCAL_RANK", "ROLE_INDEX"];
 
 pub struct Values<'a> {
@@ -36,7 +36,8 @@ pub fn expand(word: &OsStr, values: &Values) -> Result<OsString> {
             continue;
         };
         let (literal, after) = start.split_at("%{}".len() + name.len());
-        match if is_escaped { None } else { value_of(name, values)? } {
+        let value = if is_escaped { None } else { value_of(name, values)? };
+        match value {
             Some(value) => expanded.extend(value.as_bytes()),
             None => expanded.extend(literal),
         }
@@ -56,7 +57,7 @@ fn placeholder_at(bytes: &[u8]) -> Option<&str> {
     let length =
         inside.iter().position(|byte| !byte.is_ascii_alphanumeric() && !b"_-".contains(byte))?;
     let is_name = inside[length] == b'}' && (inside[0].is_ascii_alphabetic() || inside[0] == b'_');
-    str::from_utf8(&inside[..length]).ok().filter(|_| is_name)
+    if is_name { str::from_utf8(&inside[..length]).ok() } else { None }
 }
 
 fn value_of(name: &str, values: &Values) -> Result<Option<OsString>> {

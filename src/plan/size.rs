@@ -17,7 +17,7 @@ use crate::sys::runtime::exec_size_limit;
 const HEADROOM: usize = 32 << 10;
 /// The `=`, the NUL and the pointer.
 const OVERHEAD: usize = 2 + size_of::<usize>();
-/// A worker's rank is worth more than the little that it takes.
+/// A variable up to this size is kept: a worker's rank is worth more than the room that it takes.
 const ALWAYS_KEPT: usize = 1024;
 
 fn cost(name: impl AsRef<OsStr>, value: &OsStr) -> usize {
@@ -38,15 +38,8 @@ pub fn can_be_set(name: &str, value: &OsStr) -> bool {
 
 pub fn fit(plan: &mut Plan, host: &Host, required: &BTreeSet<String>) -> Result<()> {
     check_arguments(plan)?;
-    let all = || plan.shared.iter().chain(plan.workers.iter().flat_map(|worker| &worker.variables));
-    let impossible: BTreeSet<_> = all()
-        .filter(|(name, value)| is_impossible(name, value))
-        .map(|(name, _)| name.clone())
-        .collect();
-    let mut too_large: BTreeSet<_> = all()
-        .filter(|(name, value)| is_too_large(name, value))
-        .map(|(name, _)| name.clone())
-        .collect();
+    let impossible = names_where(plan, is_impossible);
+    let mut too_large = names_where(plan, is_too_large);
     leave_out(plan, &impossible);
     leave_out(plan, &too_large);
     let crowded_out = crowded_out(plan, host, required);
@@ -80,6 +73,11 @@ pub fn fit(plan: &mut Plan, host: &Host, required: &BTreeSet<String>) -> Result<
     Ok(())
 }
 
+fn names_where(plan: &Plan, test: fn(&str, &OsStr) -> bool) -> BTreeSet<String> {
+    let all = plan.shared.iter().chain(plan.workers.iter().flat_map(|worker| &worker.variables));
+    all.filter(|(name, value)| test(name, value)).map(|(name, _)| name.clone()).collect()
+}
+
 fn check_arguments(plan: &Plan) -> Result<()> {
     let mut arguments = plan.workers.iter().flat_map(|worker| &worker.argv);
     match arguments.find(|word| word.len() >= EXEC_STRING_BYTES || word.as_bytes().contains(&0)) {
@@ -94,54 +92,56 @@ fn check_arguments(plan: &Plan) -> Result<()> {
     }
 }
 
-/// The largest go first, and the workers' own last.
+/// The variables to drop so that the rest fit. The largest go first, and the workers' own last.
 fn crowded_out(plan: &Plan, host: &Host, required: &BTreeSet<String>) -> BTreeSet<String> {
-    let inherited: usize = host.env.iter().map(|(name, value)| cost(name, value)).sum();
-    let shared = plan.shared.iter().map(|(name, value)| (name, cost(name, value)));
-    let own = plan
-        .workers
-        .last()
-        .into_iter()
-        .flat_map(|worker| &worker.variables)
-        .map(|(name, value)| (name, cost(name, value)));
-    let arguments: usize = plan
-        .workers
-        .last()
-        .into_iter()
-        .flat_map(|worker| &worker.argv)
-        .map(|word| cost("", word))
-        .sum();
-    let total = inherited
-        + arguments
-        + shared.clone().chain(own.clone()).map(|(_, cost)| cost).sum::<usize>();
-    let mut excess = (total + HEADROOM).saturating_sub(exec_size_limit());
+    // The last worker has the longest numbers.
+    let worker = plan.workers.last();
+    let own = || worker.into_iter().flat_map(|worker| &worker.variables);
+    let arguments = worker.into_iter().flat_map(|worker| &worker.argv);
+    let mut total = HEADROOM;
+    total += host.env.iter().map(|(name, value)| cost(name, value)).sum::<usize>();
+    total += plan.shared.iter().chain(own()).map(|(name, value)| cost(name, value)).sum::<usize>();
+    total += arguments.map(|word| cost("", word)).sum::<usize>();
+    let mut excess = total.saturating_sub(exec_size_limit());
+    let mut dropped = BTreeSet::new();
     if excess == 0 {
-        return BTreeSet::new();
+        return dropped;
     }
 
-    let mut candidates: Vec<_> = shared.map(|(name, cost)| (false, Reverse(cost), name)).collect();
-    candidates.extend(
-        own.filter(|(_, cost)| *cost > ALWAYS_KEPT).map(|(name, cost)| (true, Reverse(cost), name)),
-    );
-    candidates.retain(|(_, Reverse(cost), name)| {
-        let is_bulk = *cost > ALWAYS_KEPT
-            || name.starts_with("SM_HP_")
-            || name.starts_with("TRAINIT_JOB_PARAM_");
-        is_bulk && !required.contains(*name) && *name != PRIVATE_VARIABLE
-    });
-    candidates.sort_unstable();
-    let needed = candidates.into_iter().take_while(|(_, Reverse(cost), _)| {
-        let remaining = excess.saturating_sub(*cost);
-        std::mem::replace(&mut excess, remaining) > 0
-    });
-    needed.map(|(.., name)| name.clone()).collect()
+    let mut candidates = BTreeSet::new();
+    for (name, value) in &plan.shared {
+        let is_hyperparameter =
+            name.starts_with("SM_HP_") || name.starts_with("TRAINIT_JOB_PARAM_");
+        if is_hyperparameter || cost(name, value) > ALWAYS_KEPT {
+            candidates.insert((Scope::Shared, Reverse(cost(name, value)), name));
+        }
+    }
+    for (name, value) in own().filter(|(name, value)| cost(name, value) > ALWAYS_KEPT) {
+        candidates.insert((Scope::Worker, Reverse(cost(name, value)), name));
+    }
+    for (_, Reverse(cost), name) in candidates {
+        if excess > 0 && !required.contains(name) && name != PRIVATE_VARIABLE {
+            excess = excess.saturating_sub(cost);
+            dropped.insert(name.clone());
+        }
+    }
+    dropped
+}
+
+/// Who a variable is for, in the order in which variables are dropped.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Scope {
+    Shared,
+    Worker,
 }
 
 pub fn leave_out(plan: &mut Plan, names: impl IntoIterator<Item = impl AsRef<str>>) {
     for name in names {
         let name = name.as_ref();
         plan.shared.remove(name);
-        plan.workers.iter_mut().for_each(|worker| drop(worker.variables.remove(name)));
+        for worker in &mut plan.workers {
+            worker.variables.remove(name);
+        }
         plan.hidden.insert(name.to_owned());
     }
 }

@@ -29,7 +29,8 @@ pub fn render(context: &Context, exported: &Variables) -> Result<Vec<String>> {
     let cluster = layer.cluster.value().map_or(&nothing, |cluster| cluster);
     let own_type = json.get("task").and_then(|task| task.get("type")).map(Json::plain);
     // A TF_CONFIG that leaves its task open still has this host in its lists.
-    let found = context.job.task.filter(|_| layer.role_index.is_none() && layer.cluster.is_some());
+    let is_task_open = layer.role_index.is_none() && layer.cluster.is_some();
+    let found = if is_task_open { context.job.task } else { None };
     let role = found.map(|task| task.role).or(layer.role.get());
     let index = match layer.role_index.get().or(found.map(|task| task.index)) {
         None if role.is_some_and(|role| cluster.group(role).len() > 1) => {
@@ -38,15 +39,18 @@ pub fn render(context: &Context, exported: &Variables) -> Result<Vec<String>> {
         index => index.unwrap_or(0),
     };
     // The master is worker 0, so the other workers move up by one.
-    let task = match role.map(|role| (role, cluster.position(Task { role, index }))) {
-        Some((_, Some(position))) => Some((Role::Worker.name().to_owned(), position)),
-        Some((role, None)) => Some((role.name().to_owned(), index)),
+    let task = match role {
+        Some(role) => match cluster.position(Task { role, index }) {
+            Some(position) => Some((Role::Worker.name().to_owned(), position)),
+            None => Some((role.name().to_owned(), index)),
+        },
         None => own_type.map(|name| (name, index)),
     };
-    let task_flags = task
-        .into_iter()
-        .flat_map(|(name, index)| [format!("--job_name={name}"), format!("--task_index={index}")]);
-    Ok(host_flags(cluster).into_iter().chain(task_flags).collect())
+    let mut flags = host_flags(cluster);
+    if let Some((name, index)) = task {
+        flags.extend([format!("--job_name={name}"), format!("--task_index={index}")]);
+    }
+    Ok(flags)
 }
 
 fn host_flags(cluster: &Cluster) -> Vec<String> {

@@ -11,11 +11,9 @@ use crate::job::Known;
 use crate::plan::PlanOptions;
 use crate::setup::binding::Binding;
 
-const REPLACES: &str = "--nproc replaces the preset";
-
 pub struct Worker {
     pub argv: Vec<OsString>,
-    /// What trainit sets for this worker alone.
+    /// The variables that trainit sets for this worker alone.
     pub variables: Variables,
     pub rank: Option<usize>,
     pub binding: Option<Binding>,
@@ -42,20 +40,18 @@ impl Plan {
             context.host.has(tf::VARIABLE) && !exported.replaced.contains(&tf::VARIABLE);
         let own = variables.iter().filter(|(name, _)| !is_renamed || *name != tf::VARIABLE);
         // The hyperparameters and channels are many, and never go stale.
-        let toolkits = self.shared.iter().filter(|(name, _)| {
+        let from_sagemaker = self.shared.iter().filter(|(name, _)| {
             name.starts_with("SM_")
                 && !name.starts_with("SM_HP_")
                 && !name.starts_with("SM_CHANNEL_")
         });
-        let marks = nesting::marks(context.job, layers, own.chain(toolkits));
+        let marks = nesting::marks(context.job, layers, own.chain(from_sagemaker));
         variables.insert(PRIVATE_VARIABLE.to_owned(), marks.into());
         variables.extend(facts::own(context.job));
         variables.extend(fan_out::worker_settings(context, &inputs.options));
 
-        if !exported.replaced.is_empty()
-            && !self.notes.iter().any(|note| note.starts_with(REPLACES))
-        {
-            self.notes.push(format!("{REPLACES} {}", exported.replaced.join(", ")));
+        if self.replaced_presets.is_empty() {
+            self.replaced_presets = exported.replaced;
         }
         for warning in exported.warnings {
             if !self.warnings.contains(&warning) {
@@ -75,10 +71,11 @@ impl Plan {
         own: &Variables,
     ) -> Result<Vec<OsString>> {
         let inherited = |name: &str| {
-            context.host.env.get(OsStr::new(name)).filter(|_| {
-                !facts::is_fact_variable(name.as_bytes())
-                    && !options.option_variables.iter().any(|own| own == name)
-            })
+            let is_option = options.option_variables.iter().any(|own| own == name);
+            if is_option || facts::is_fact_variable(name.as_bytes()) {
+                return None;
+            }
+            context.host.env.get(OsStr::new(name))
         };
         let values = placeholders::Values {
             lookup: &|name| own.get(name).or(self.shared.get(name)).or(inherited(name)).cloned(),
@@ -96,7 +93,9 @@ impl Plan {
         if options.args.tf_flags {
             argv.extend(tf_flags::render(context, own)?.into_iter().map(OsString::from));
         }
-        if let Some(params) = context.job.data.params.value().filter(|_| options.args.params) {
+        if options.args.params
+            && let Some(params) = context.job.data.params.value()
+        {
             argv.extend(param_args::render(params).into_iter().map(OsString::from));
         }
         Ok(argv)

@@ -472,3 +472,12 @@ fn check_passes_on_a_sound_machine_and_fails_for_each_fault() {
 /// Makes the directory `full`, on a filesystem with no room.
 pub const FULL_DISK: &str =
     "mkdir full; mount -t tmpfs -o size=64k none full; cat /dev/zero >full/old 2>/dev/null;";
+
+#[test]
+fn explain_shows_the_platforms_time_limit() {
+    let job = job().vars("SLURM_JOB_END_TIME=1800000000");
+    let plan = job.explain("").has_facts(json!({"time_limit": 1_800_000_000})).plan;
+    assert_eq!(plan["sources"]["time_limit"], "SLURM_JOB_END_TIME");
+    assert!(job.run("--explain").succeeded().contains("2027-01-15T08:00:00Z"));
+    job.vars("SLURM_JOB_END_TIME=soon").explain("").has_facts(json!({"time_limit": null}));
+}

@@ -100,7 +100,9 @@ impl Host {
 
     /// The trimmed text of a file in `/proc` or `/sys`, if it can be read.
     pub fn kernel_file(&self, path: &str) -> Option<String> {
-        Some(read_generated(self.under_root(path))?.trim().to_owned())
+        let text = read_generated(self.under_root(path))?;
+        // Some kernels end a list of CPUs with a NUL.
+        Some(text.trim_end_matches('\0').trim().to_owned())
     }
 
     /// A platform's file, or `None` if there is none.

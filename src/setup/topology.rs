@@ -104,15 +104,13 @@ impl<'a> Topology<'a> {
     }
 }
 
-/// Groups each of `cpus` with its siblings among them, in the order of the groups' first CPUs.
+/// Groups each of `cpus` with its siblings among them. The groups are in the machine's own order,
+/// that of their first CPUs, whether or not those are among `cpus`.
 fn divide(cpus: &CpuList, siblings_of: &dyn Fn(usize) -> Known<CpuList>) -> Known<Vec<CpuList>> {
-    let mut rest = cpus.clone();
-    let mut groups = Vec::new();
-    while let Some(first) = rest.0.pop_first() {
-        let mut group = siblings_of(first)?.within(&rest);
-        rest.0.retain(|cpu| !group.0.contains(cpu));
-        group.0.insert(first);
-        groups.push(group);
+    let mut groups: BTreeMap<usize, CpuList> = BTreeMap::new();
+    for &cpu in &cpus.0 {
+        let first_sibling = siblings_of(cpu)?.0.first().copied().unwrap_or(cpu);
+        groups.entry(first_sibling).or_default().0.insert(cpu);
     }
-    Ok(groups)
+    Ok(groups.into_values().collect())
 }

@@ -40,7 +40,7 @@ impl Machine {
             let cache_start = core - (core - node_start) % self.cores_per_cache;
             let cache_end = node_end.min(cache_start + self.cores_per_cache - 1);
             let path = format!("/sys/devices/system/node/node{node}/cpulist");
-            job = job.file(&path, threads(node_start, node_end));
+            job = job.file(&path, threads(node_start, node_end) + "\0");
             for cpu in [core, core + cores] {
                 for (file, text) in [
                     ("topology/physical_package_id", format!("{}\n", node / self.nodes_per_socket)),

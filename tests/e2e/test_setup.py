@@ -14,9 +14,8 @@ SAVE = "import torch; torch.save(torch.ones(1_000_000), '/saved/model.pt')"
 
 
 def test_binding_agrees_with_pytorchs_on_made_up_machines(binary):
-    *differences, alike = run(PYTHON, E2E / "workers/compare_binding.py", binary, "1", "30").split(
-        "\n"
-    )
+    compare = [PYTHON, E2E / "workers/compare_binding.py", binary, "1", "30"]
+    *differences, alike = run(*compare).splitlines()
     assert differences == []
     assert int(alike) > 200
 

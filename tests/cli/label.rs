@@ -11,7 +11,7 @@ use crate::support::{Job, Place, await_that, job};
 #[test]
 fn lines_are_whole_in_order_and_all_there() {
     let workers = r#"--nproc 4 --label sh -c 'seq -f "$RANK-out-%0200g" 3000; seq -f "$RANK-err-%g" 3000 >&2; printf last'"#;
-    let output = job().shell(&format!("$TRAINIT {workers} 2>&1 | cat")).succeeded();
+    let output = job().shell(&format!("$TRAINIT --quiet {workers} 2>&1 | cat")).succeeded();
     for rank in 0..4 {
         let own: Vec<_> =
             output.lines().filter_map(|line| line.strip_prefix(&format!("[{rank}] "))).collect();

@@ -63,8 +63,9 @@ impl Plan {
         }
         add("locked memory", limits::check_locked_memory(host));
         let temporary = host.raw("TMPDIR").unwrap_or("/tmp".as_ref());
-        for directory in std::env::current_dir().into_iter().chain([temporary.into()]) {
-            add("disk", storage::check_disk(&directory));
+        let directories = std::env::current_dir().into_iter().chain([temporary.into()]).collect();
+        for finding in storage::check_disks(directories) {
+            add("disk", finding);
         }
         checks
     }

@@ -2,13 +2,14 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use nix::sys::statvfs::{FsFlags, statvfs};
 
 use super::Finding;
 use crate::base::text;
 use crate::sys::files::read_generated;
+use crate::sys::threads;
 
 const SHARED_MEMORY: &str = "/dev/shm";
 /// Data loaders easily fill this much, which is what NCCL alone asks for.
@@ -18,6 +19,7 @@ const TINY_SHARED_MEMORY: u64 = 256 << 20;
 /// A write that failed may have been undone, so a filesystem with this little left counts as full:
 /// a twentieth of its size, and at most this many bytes.
 const FULL_BELOW_BYTES: u64 = 1 << 30;
+const MOUNT_TIMEOUT: Duration = Duration::from_secs(5);
 const LOCAL_FILESYSTEMS: [&str; 8] =
     ["ext4", "xfs", "btrfs", "zfs", "overlay", "tmpfs", "ext3", "f2fs"];
 const NETWORK_FILESYSTEMS: [&str; 9] =
@@ -98,8 +100,18 @@ fn shared_memory_fault(space: &Space) -> String {
     format!("{problem}; use docker run --shm-size, or mount an emptyDir with medium: Memory there")
 }
 
-pub fn check_disk(directory: &Path) -> Finding {
-    match (full_disk(directory), Space::of(directory)) {
+pub fn check_disks(directories: Vec<PathBuf>) -> Vec<Finding> {
+    let findings = threads::each_within(MOUNT_TIMEOUT, directories.clone(), check_disk);
+    let or_dead = |(finding, directory): (Option<Finding>, PathBuf)| {
+        let limit = text::duration(MOUNT_TIMEOUT);
+        let problem = format!("{} gave no answer in {limit}", directory.display());
+        finding.unwrap_or(Finding::fault(problem, "check its mount"))
+    };
+    findings.into_iter().zip(directories).map(or_dead).collect()
+}
+
+fn check_disk(directory: PathBuf) -> Finding {
+    match (full_disk(&directory), Space::of(&directory)) {
         (Some(fault), _) => Finding::Fault(fault),
         (None, Some(space)) => {
             Finding::Sound(format!("{} has {}", directory.display(), space.describe()))

@@ -1,7 +1,7 @@
 //! The line that names the option that was probably wanted, or the cure for a failure.
 
 use crate::setup::{FULL_DISK, HOLDING, on_own_machine};
-use crate::support::{Job, has_program, job};
+use crate::support::{Job, has_program, job, skip};
 
 #[test]
 fn a_worker_count_that_only_torchrun_would_read_is_pointed_out() {
@@ -130,4 +130,20 @@ fn with_the_error_unseen_only_what_the_machine_shows_is_named() {
         let lines = finished.said(&[cure]).stderr.lines().count();
         assert_eq!(lines, if cure.is_empty() { 1 } else { 2 }, "{worker}");
     }
+}
+
+#[test]
+fn a_dead_mount_costs_only_the_hint() {
+    // No server ever answers for this filesystem.
+    let script = r#"mkdir dead; exec 7<>/dev/fuse
+        mount -i -t fuse -o fd=7,rootmode=40000,user_id=0,group_id=0 none dead || exit 77
+        $TRAINIT --label sh -c 'echo "No space left on device" >&2; exit 3'"#;
+    if std::fs::File::options().read(true).write(true).open("/dev/fuse").is_err() {
+        return skip("/dev/fuse can't be opened");
+    }
+    let Some(finished) = on_own_machine(&job(), "", script) else { return };
+    if finished.status == Some(77) {
+        return skip("FUSE can't be mounted");
+    }
+    finished.failed(3, &["its last words: No space left on device"]);
 }

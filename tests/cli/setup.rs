@@ -368,6 +368,23 @@ fn gloo_is_given_the_interface_that_leads_to_the_others_only_if_its_own_choice_i
 }
 
 #[test]
+fn a_dns_server_that_never_answers_holds_up_no_start_and_proves_no_fault() {
+    // The C library alone would wait for minutes.
+    let script = format!(
+        "printf 'nameserver 127.0.0.1\\noptions timeout:30 attempts:5\\n' >empty
+        python3 -c 'import socket, subprocess, sys
+server = socket.socket(type=socket.SOCK_DGRAM); server.bind((\"127.0.0.1\", 53))
+sys.exit(subprocess.call(sys.argv[1:]))' $TRAINIT --hosts node1,node2 --nproc 1 {SHOW_INTERFACE}"
+    );
+    if !has_program("python3") {
+        return;
+    }
+    let Some(finished) = on_own_machine(&job(), "", &script) else { return };
+    assert!(!finished.stderr.contains("Gloo"), "{}", finished.stderr);
+    assert_eq!(finished.succeeded(), "[]\n");
+}
+
+#[test]
 fn ipv6_works_for_the_name_and_for_the_route() {
     let script = format!(
         "ip addr add fd00::1/64 dev eth1 nodad || exit 77

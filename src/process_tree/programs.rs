@@ -59,7 +59,7 @@ pub fn kind(executable: &str, argv: &[String]) -> Kind {
     let is_manager_running = ENVIRONMENT_MANAGERS.contains(&tool) && is_run(arguments);
     if is_shell_name(binary) {
         Kind::Shell
-    } else if is_wrapper || is_manager_running {
+    } else if is_wrapper || is_manager_running || is_accelerate_launch(tool, arguments) {
         Kind::Wrapper
     } else if is_installed && binary == "xargs" {
         Kind::Runner
@@ -69,6 +69,17 @@ pub fn kind(executable: &str, argv: &[String]) -> Kind {
         Kind::Copier
     } else {
         Kind::Other
+    }
+}
+
+/// It handles a stop by signalling the data loaders too, which kills the trainer before it saves.
+fn is_accelerate_launch(tool: &str, arguments: &[String]) -> bool {
+    match tool {
+        "accelerate-launch" | "accelerate.commands.launch" => true,
+        "accelerate" | "accelerate.commands.accelerate_cli" => {
+            arguments.first().is_some_and(|word| word == "launch")
+        }
+        _ => false,
     }
 }
 

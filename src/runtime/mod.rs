@@ -6,7 +6,7 @@ mod disk;
 mod driver;
 mod hints;
 pub mod logging;
-mod memory;
+pub mod memory;
 pub mod observer;
 pub mod output;
 mod procfs;

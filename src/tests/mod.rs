@@ -2,14 +2,17 @@
 
 mod any_input;
 mod checkpoints;
+mod disk;
 mod evidence;
 mod goodput;
 mod hosts;
 mod layers;
+mod memory;
 mod process_tree;
 mod programs;
 mod setup;
 mod simulation;
+mod time_limit;
 mod torchrun;
 mod values;
 mod wire;

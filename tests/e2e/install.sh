@@ -28,6 +28,14 @@ part_torch() {
     pypi lightning==2.6.6 accelerate==1.16.0 transformers==5.27.1
 }
 
+# Not in PARTS, since only a long test needs it. It goes on that test's PYTHONPATH, as Transformers
+# would otherwise import it in every other. Without ninja, DeepSpeed compiles nothing.
+part_deepspeed() {
+    "$HOME_DIR/torch/bin/python" -m pip install --quiet --no-cache-dir --no-build-isolation \
+        --no-deps --target "$PREFIX" deepspeed==0.19.8 einops==0.8.2 hjson==3.1.0 msgpack==1.2.4 \
+        py-cpuinfo==9.0.0
+}
+
 part_tools() {
     conda_forge python=3.12 pip conda=26.7.3 uv=0.12.21
     pypi pytest==9.2.0 pexpect==4.9.0 pyyaml==6.0.3 mpi4py==4.1.2

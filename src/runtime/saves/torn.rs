@@ -98,8 +98,8 @@ impl Surveyor {
             Ok(()) => {}
             // Over NFS, a rename that succeeded can be reported as failed.
             Err(_) if aside.symlink_metadata().is_ok() => {}
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound) => return None,
-            Err(error) if matches!(error.kind(), ErrorKind::StaleNetworkFileHandle) => return None,
+            // Another node was faster.
+            Err(_) if fs::read_dir(path).is_err() => return None,
             Err(error) => {
                 return Some(format!(
                     "{lacks}, but cannot be set aside: {}; move it yourself if the job fails to \

@@ -1,5 +1,6 @@
 # Trains on three pods. trainit gives each its RANK, WORLD_SIZE, MASTER_ADDR, TF_CONFIG and the
 # rest from its index and its own DNS name, without access to the Kubernetes API.
+# On a cluster that others use, take restarting-job.yaml, which adds a secret between the pods.
 # Change the image, the command after "--" and the claim, then: kubectl apply -f indexed-job.yaml
 apiVersion: v1
 kind: Service
@@ -22,8 +23,8 @@ spec:
   # Equal, so that all the pods run at once.
   completions: 3
   parallelism: 3
-  # A deleted pod is replaced only once it has finished saving. It must then exit with a status
-  # other than 0, or Kubernetes counts its index as complete.
+  # A deleted pod is replaced only once it has finished saving. Without --keep-alive its script
+  # must then exit with a status other than 0, or Kubernetes counts its index as complete.
   podReplacementPolicy: Failed
   template:
     spec:
@@ -36,7 +37,7 @@ spec:
         - name: train
           image: my-training-image:1.0
           # `command` replaces the image's ENTRYPOINT, so it names trainit itself.
-          command: ["trainit", "--", "python", "train.py"]
+          command: ["trainit", "--keep-alive", "--", "python", "train.py"]
           env:
             # Kubernetes tells a pod its index but not the job's size. Keep it equal to completions.
             - name: TRAINIT_NUM_NODES

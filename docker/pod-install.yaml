@@ -17,7 +17,7 @@ spec:
   containers:
     - name: train
       image: tensorflow/tensorflow
-      command: ["/opt/trainit/trainit", "--"]
+      command: ["/opt/trainit/trainit", "--keep-alive", "--"]
       args:
         - python
         - -c

@@ -11,7 +11,7 @@ spec:
     - name: train
       image: trainit-example
       imagePullPolicy: IfNotPresent
-      command: ["trainit", "--", "python", "/app/train.py", "--output=/output"]
+      command: ["trainit", "--keep-alive", "--", "python", "/app/train.py", "--output=/output"]
       volumeMounts:
         - name: output
           mountPath: /output

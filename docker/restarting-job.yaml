@@ -1,6 +1,6 @@
 # Trains on three pods, and goes on after a crash, a hang or the loss of a pod. The healthy pods stay
 # where they are, and only their workers start again. indexed-job.yaml explains the rest.
-# Change the image, the command after "--" and the claim, then:
+# Change the image, the claim and the command (see docs/recipes.md), then:
 #   kubectl create secret generic train-link --from-literal=token="$(head -c 32 /dev/urandom | base64)"
 #   kubectl apply -f restarting-job.yaml
 apiVersion: v1
@@ -39,20 +39,10 @@ spec:
       containers:
         - name: train
           image: my-training-image:1.0
-          command: ["trainit", "--", "python", "train.py"]
+          command: ["trainit", "--keep-alive", "--", "python", "train.py"]
           env:
             - name: TRAINIT_NUM_NODES
               value: "3"
-            # Ten restarts, and ten more after each hour of training.
-            - name: TRAINIT_MAX_RESTARTS
-              value: "10"
-            - name: TRAINIT_RESTART_RESET
-              value: 1h
-            # Longer than the longest silence of a healthy job, such as a save or an evaluation.
-            - name: TRAINIT_HANG_TIMEOUT
-              value: 5m
-            - name: TRAINIT_START_TIMEOUT
-              value: 20m
             # How long the others wait for a pod, at the start or for its replacement.
             - name: TRAINIT_WAIT_PEERS
               value: 30m

@@ -1,5 +1,6 @@
 # A training image with trainit as PID 1. Build docker/Dockerfile first, then:
 #   docker build -f docker/training.Dockerfile -t trainit-example docker
+#   docker run -e TRAINIT_KEEP_ALIVE=1 trainit-example
 ARG BASE_IMAGE=tensorflow/tensorflow
 ARG TRAINIT_IMAGE=trainit
 

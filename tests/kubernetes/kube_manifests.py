@@ -32,12 +32,19 @@ def mount_framework(pod_spec: Object, name: str) -> None:
 
 
 class IndexedJob:
-    """An Indexed Job in docker/, optionally with another worker after "--"."""
+    """An Indexed Job in docker/, optionally with another worker after "--".
 
-    def __init__(self, *worker: str, manifest: str = "indexed-job.yaml") -> None:
+    Without `keep_alive` each pod stands alone, and its status is its worker's.
+    """
+
+    def __init__(
+        self, *worker: str, manifest: str = "indexed-job.yaml", keep_alive: bool = False
+    ) -> None:
         self.service, self.job = load(manifest)
         self.pod_spec = self.job["spec"]["template"]["spec"]
         (self.container,) = self.pod_spec["containers"]
+        if not keep_alive:
+            self.container["command"].remove("--keep-alive")
         if worker:
             command = self.container["command"]
             command[command.index("--") + 1 :] = worker

@@ -24,7 +24,11 @@ def test_training_goes_on_after_a_follower_and_then_node_0_are_deleted(namespace
     for step in (13, 27):
         (namespace.checkpoints / f"hold-{step}").touch()
     job = IndexedJob(
-        "python", "resuming_trainer.py", "/checkpoints", manifest="restarting-job.yaml"
+        "python",
+        "resuming_trainer.py",
+        "/checkpoints",
+        manifest="restarting-job.yaml",
+        keep_alive=True,
     )
     mount_framework(job.pod_spec, "torch")
     namespace.kubectl("create", "secret", "generic", "train-link", "--from-literal=token=secret")

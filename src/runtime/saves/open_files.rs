@@ -120,15 +120,21 @@ impl WriteCounters {
     }
 }
 
-/// Whether some thread of the process waits for storage.
+/// Whether some thread of the process waits for its writes to be stored.
 pub fn is_flushing(pid: Pid) -> bool {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    threads.map(|thread| thread.path()).any(|thread| {
-        let stat = read_generated(thread.join("stat")).unwrap_or_default();
-        let is_uninterruptible = stat.rsplit_once(") ").is_some_and(|it| it.1.starts_with('D'));
-        // A wait for FUSE can be interrupted, so only the call shows it.
-        let call = read_generated(thread.join("syscall")).unwrap_or_default();
-        let call = call.split(' ').next().and_then(|number| number.parse().ok());
-        is_uninterruptible || call.is_some_and(|call| FLUSHING_CALLS.contains(&call))
+    of_each_thread(pid, "syscall").any(|call| {
+        let number = call.split(' ').next().and_then(|number| number.parse().ok());
+        number.is_some_and(|number| FLUSHING_CALLS.contains(&number))
     })
+}
+
+/// Whether some thread of the process is in uninterruptible sleep, as in a throttled write.
+pub fn waits_for_a_device(pid: Pid) -> bool {
+    of_each_thread(pid, "stat")
+        .any(|stat| stat.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('D')))
+}
+
+fn of_each_thread(pid: Pid, file: &str) -> impl Iterator<Item = String> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    threads.filter_map(move |thread| read_generated(thread.path().join(file)))
 }

@@ -9,7 +9,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::open_files::{FileId, OpenFile, WriteCounters, is_flushing};
+use super::open_files::{FileId, OpenFile, WriteCounters, is_flushing, waits_for_a_device};
 use crate::base::process::Pid;
 use crate::process_tree::table::{Process, ProcessId};
 use crate::runtime::procfs;
@@ -234,10 +234,11 @@ impl Burst {
     /// What remains of a burst when nothing more was written, or `None` if the save is over.
     fn paused(self, pid: Pid, now: Instant, files: &[OpenFile]) -> Option<Self> {
         let quiet = now - self.time;
-        if is_flushing(pid) {
+        let is_open = self.is_among(files);
+        if is_flushing(pid) || (is_open && waits_for_a_device(pid)) {
             return Some(Self { time: now, stage: SaveStage::Unfinished, ..self });
         }
-        if self.is_among(files) && quiet < STALL {
+        if is_open && quiet < STALL {
             return Some(Self { stage: SaveStage::Unfinished, ..self });
         }
         (quiet < GAP).then_some(Self { stage: SaveStage::BetweenFiles, ..self })

@@ -192,16 +192,13 @@ impl Writer {
         let bytes = to_open_files.max(to_disks.saturating_sub(growth(&logs)));
         let fastest = others.iter().max_by_key(|file| self.growth(file));
         let fastest = fastest.filter(|file| self.growth(file) >= BUSY_BYTES);
-        // A save has emptied its file before it has anything to write.
-        let just_begun = others.iter().find(|file| {
-            let is_recent = file.modified.elapsed().unwrap_or_default() < STALL;
-            file.is_named_like_a_checkpoint() && is_recent && self.earlier(file).is_none()
-        });
+        let named =
+            others.iter().find(|file| file.is_named_like_a_checkpoint() && self.has_changed(file));
 
         self.surplus_bytes = (self.surplus_bytes + bytes).saturating_sub(look.trickle_bytes);
-        if self.surplus_bytes >= BURST_BYTES || just_begun.is_some() {
+        if self.surplus_bytes >= BURST_BYTES || named.is_some() {
             self.surplus_bytes = 0;
-            let file = fastest.or(just_begun).map(|file| (file.id, file.path.clone()));
+            let file = fastest.or(named).map(|file| (file.id, file.path.clone()));
             let file = file.or_else(|| self.burst.take()?.file);
             self.burst = Some(Burst { time: look.now, file, stage: SaveStage::Growing });
         } else {
@@ -212,6 +209,14 @@ impl Writer {
 
     fn earlier(&self, file: &OpenFile) -> Option<&OpenFile> {
         self.files.iter().find(|earlier| earlier.id == file.id)
+    }
+
+    /// Also true of a file that was just opened: a save empties it before it has anything to write.
+    fn has_changed(&self, file: &OpenFile) -> bool {
+        match self.earlier(file) {
+            Some(earlier) => (file.size, file.modified) != (earlier.size, earlier.modified),
+            None => file.modified.elapsed().unwrap_or_default() < STALL,
+        }
     }
 
     /// The most that can have been written to `file` since it was last seen.

@@ -14,6 +14,7 @@ mod run;
 mod shell_state;
 mod show;
 mod source;
+mod stacks;
 mod status;
 mod variable_file;
 

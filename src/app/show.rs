@@ -38,8 +38,8 @@ pub fn show(inputs: &PlanInputs, config: &Config) -> Result<u8> {
             return Ok(0);
         }
         Action::ExplainJson => (explain::json(&preview(inputs, config)?), 0),
-        Action::Explain | Action::Run | Action::Stacks => {
-            (explain::text(&preview(inputs, config)?), 0)
+        Action::Stacks => (super::stacks::show(inputs, config)?, 0),
+        Action::Explain | Action::Run => (explain::text(&preview(inputs, config)?), 0),
         }
     };
     print(page.as_bytes())?;

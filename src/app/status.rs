@@ -70,7 +70,7 @@ fn read(path: &Path) -> Result<Status> {
     if status.schema == 0 { Err(failed("it is none".to_owned())) } else { Ok(status) }
 }
 
-fn find(inputs: &PlanInputs, config: &Config) -> Result<Status> {
+pub fn find(inputs: &PlanInputs, config: &Config) -> Result<Status> {
     let env_file = match &inputs.options.env_file {
         EnvFile::At(path) => Some(path.as_path()),
         _ => inputs.host.raw(env_file::VARIABLE).map(Path::new),

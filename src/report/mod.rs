@@ -2,9 +2,11 @@
 
 pub mod error_file;
 pub mod failure_file;
+pub mod hang;
 pub mod hook;
 pub mod json;
 pub mod status;
+mod style;
 mod wording;
 
 use std::collections::VecDeque;

@@ -1,7 +1,9 @@
 //! The words for how an attempt or a job ended.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use super::hang::of_hang;
+pub use super::style::{QUOTE, timestamp};
 use crate::base::node::{Node, NodeRole};
 use crate::base::process::Exit;
 use crate::base::signal::Signal;
@@ -9,18 +11,10 @@ use crate::base::text;
 use crate::process_tree::stop::Inner;
 use crate::supervisor::Outcome;
 use crate::supervisor::verdict::{Cause, Next, NoRestartReason, Verdict, WorkerEnd};
-use crate::training::suspect::{Activity, Clue, Condition, Hang, Place, Suspect};
 
 const NOTICEABLE: Duration = Duration::from_millis(200);
 /// Few enough that the whole account needs no scrolling.
 const QUOTED_LINES: usize = 6;
-pub const QUOTE: &str = "| ";
-
-pub fn timestamp(since_1970: Duration) -> String {
-    // A peer may send any number, and the format ends with the year 9999.
-    let time = SystemTime::UNIX_EPOCH + since_1970.min(Duration::from_secs(1 << 37));
-    humantime::format_rfc3339_seconds(time).to_string()
-}
 
 /// No line after a success.
 pub fn of_ending(outcome: &Outcome, is_detailed: bool) -> Vec<String> {
@@ -207,55 +201,4 @@ fn inner_ends(inner: &[Inner]) -> Option<String> {
     let ends: Vec<_> =
         ends.iter().take(3).map(|(exit, name)| format!("{name} {}", how(*exit))).collect();
     (!ends.is_empty()).then(|| ends.join(", "))
-}
-
-fn of_hang(hang: &Hang) -> Vec<String> {
-    let (timeout, time) = (text::duration(hang.timeout), timestamp(hang.time));
-    let suspect = hang.suspect.as_ref().map_or("no rank stands out".to_owned(), of_suspect);
-    let headline =
-        format!("the job hung: no progress for {timeout} (--hang-timeout), at {time}; {suspect}");
-    let more = (hang.places_left_out > 0)
-        .then(|| format!("{QUOTE}and {} more places", hang.places_left_out));
-    [headline].into_iter().chain(hang.places.iter().map(of_place)).chain(more).collect()
-}
-
-fn of_suspect(Suspect { node, standing, clue }: &Suspect) -> String {
-    let why = match (clue, standing.condition) {
-        (Clue::Activity, _) => match &standing.activity {
-            Activity::Raised(error) => &format!("did not exit after {error}"),
-            _ => "was waiting for its data loader",
-        },
-        (Clue::OddNode, _) => "like others on its node stood elsewhere than the rest",
-        (Clue::Condition, Condition::Unreachable) => {
-            return format!("the suspect is {node}, which can't be reached");
-        }
-        (Clue::Condition, Condition::Suspended) => "was stopped by a signal",
-        (Clue::Condition, _) => "was stuck in the kernel",
-        (Clue::OddStack, _) => "stood elsewhere than the others",
-        (Clue::SilentFirst, _) => "fell silent first",
-        (Clue::OnlyWorker, _) => return format!("only {} was running, on {node}", standing.name),
-    };
-    format!("the suspect is {} on {node}, which {why}", standing.name)
-}
-
-fn of_place(place: &Place) -> String {
-    let mut names = place.names.join(", ");
-    if let more @ 1.. = place.count.saturating_sub(place.names.len()) {
-        names += &format!(" and {more} more");
-    }
-    let state = match place.condition {
-        Condition::Running => "alive",
-        Condition::Suspended => "stopped",
-        Condition::Uninterruptible => "in the kernel",
-        Condition::Unreachable => return format!("{QUOTE}{names}: out of reach"),
-    };
-    let silence = place.silent_for.map_or("no progress seen".to_owned(), |time| {
-        format!("silent for {}", text::duration(time))
-    });
-    let stack = if place.stack.is_empty() {
-        String::new()
-    } else {
-        format!(", at {}", place.stack.join(" < "))
-    };
-    format!("{QUOTE}{names}: {state}, {silence}{stack}")
 }

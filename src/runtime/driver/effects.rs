@@ -164,6 +164,7 @@ impl Driver<'_> {
         let remains = |(worker, _)| WorkerOutput {
             stderr: tails.next().unwrap_or_default(),
             exception: self.scratch.as_ref().and_then(|scratch| scratch.exception(worker)),
+            script_end: None,
             hint: file_faults.next().flatten(),
         };
         let mut workers: Vec<_> = self.supervisor.workers().enumerate().map(remains).collect();

@@ -57,6 +57,7 @@ fn of_activity(activity: &Activity) -> Option<String> {
         Activity::ShuttingDown | Activity::Failing => {
             "did not exit after the end of its script".to_owned()
         }
+        Activity::LostPeer => "did not exit after it had lost a peer".to_owned(),
         Activity::Unknown | Activity::InCollective | Activity::TimedOut | Activity::Other => {
             return None;
         }

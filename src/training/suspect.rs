@@ -52,6 +52,8 @@ pub enum Activity {
     InCollective,
     /// It waited in a collective until the framework's timeout ended it.
     TimedOut,
+    /// Its script has ended over a lost peer, yet it doesn't exit.
+    LostPeer,
     LoadingData,
     Importing(String),
     /// This exception ended its script, yet it doesn't exit. JAX waits for its peers first.
@@ -60,7 +62,7 @@ pub enum Activity {
     Handling(String),
     /// Its script is over, with no sign of a failure, yet it doesn't exit.
     ShuttingDown,
-    /// Its script has ended with a failing status, or over a lost peer, yet it doesn't exit.
+    /// Its script has ended with a failing status, yet it doesn't exit.
     Failing,
     Other,
 }
@@ -198,7 +200,8 @@ impl RankState {
         {
             activity = Activity::Raised(text::shorten(&line, ERROR_BYTES));
         } else if stack.is_joining_threads() {
-            activity = if output.has_raised() { Activity::Failing } else { Activity::ShuttingDown };
+            activity =
+                if output.has_raised() { Activity::LostPeer } else { Activity::ShuttingDown };
         }
         Self { stack: stack.summary(FRAMES), activity, ..self }
     }
@@ -209,7 +212,7 @@ impl RankState {
 
     /// Whether it is known to wait, or to have waited, for another rank.
     fn waits(&self) -> bool {
-        self.activity == Activity::TimedOut
+        matches!(self.activity, Activity::TimedOut | Activity::LostPeer)
             || self.counters.as_ref().is_some_and(|counters| counters.waits_in_collective)
     }
 
@@ -222,9 +225,8 @@ impl Activity {
     fn of_sample(sample: &RankSample) -> Self {
         let shown = |line| text::shorten(line, ERROR_BYTES);
         match (&sample.script_end, &sample.handling) {
-            (Some(ScriptEnd::Raised(error)), _) if !error.blames_a_peer() => {
-                Self::Raised(shown(error.first_line()))
-            }
+            (Some(ScriptEnd::Raised(error)), _) if error.blames_a_peer() => Self::LostPeer,
+            (Some(ScriptEnd::Raised(error)), _) => Self::Raised(shown(error.first_line())),
             (Some(ScriptEnd::Exited { status: None | Some(0) }), _) => Self::ShuttingDown,
             (Some(_), _) => Self::Failing,
             (None, Some(error)) if !error.blames_a_peer() && !sample.stack.is_loading_data() => {
@@ -248,7 +250,7 @@ impl Activity {
     }
 
     fn is_waiting(&self) -> bool {
-        matches!(self, Self::InCollective | Self::TimedOut)
+        matches!(self, Self::InCollective | Self::TimedOut | Self::LostPeer)
     }
 }
 
@@ -301,6 +303,10 @@ impl Place {
 type Finding<'a> = Option<(Entry<'a>, Clue)>;
 
 fn find_suspect<'a>(ranks: &[Entry<'a>], groups: &[Vec<Entry<'a>>]) -> Finding<'a> {
+    // The peer that it waited for is not among them.
+    if ranks.iter().all(|(_, state)| state.activity == Activity::TimedOut) {
+        return None;
+    }
     by_condition(ranks)
         .or_else(|| by_exception(ranks))
         .or_else(|| Some((only(ranks)?, Clue::OnlyWorker)))

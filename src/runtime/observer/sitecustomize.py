@@ -148,6 +148,8 @@ class Reporter:
         self.inode = os.fstat(self.socket.fileno()).st_ino
         self.requests = select.poll()
         self.requests.register(self.socket, select.POLLIN)
+        self.thread = 0
+        self.has_greeted = False
         self.is_exiting = False
         self.has_script_begun = False
         self.place = None  # type: int | None
@@ -176,7 +178,7 @@ class Reporter:
             self.disconnect()
 
     def serve(self) -> None:
-        self.send({"hello": self.observer.hello()})
+        self.thread = _thread.get_native_id()
         next_report = 0.0
         request = b""
         jitter = 0.0
@@ -212,6 +214,9 @@ class Reporter:
         line = f"{to_json(message)}\n".encode("utf-8", "replace")
         if not self.is_connected():
             raise EOFError
+        if not self.has_greeted:
+            self.has_greeted = True
+            self.send({"hello": {**self.observer.hello(), "thread": self.thread}}, flags)
         self.socket.sendall(line, self.send_flags | flags)
 
     def receive(self, seconds: float) -> bytes:
@@ -352,7 +357,6 @@ class Observer:
             "key": self.key,
             "worker": self.worker,
             "parent": self.parent,
-            "thread": _thread.get_native_id(),
             "is_launched": self.is_launched and not self.is_multiprocessing_child,
         }
 

@@ -203,7 +203,9 @@ impl WorkerOutput {
             Some(survived) => tail(&survived.later_lines).join("\n"),
             None => tail(&lines).join("\n"),
         };
-        has_any(&last_words, &LOST_PEER) || has_any(&last_words, &LOST_CONNECTION)
+        has_any(&last_words, &LOST_PEER)
+            || has_any(&last_words, &LOST_CONNECTION)
+            || self.timed_out_in_collective()
     }
 
     /// Whether it gave up waiting for a peer that may well be alive, and stuck.

@@ -14,7 +14,8 @@ from time import monotonic
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from collections.abc import Callable
+    from typing import Any
 
 # Set by trainit: its socket, the attempt's key, the worker, and the milliseconds between reports.
 SETTINGS = "TRAINIT_JOB_OBSERVER"
@@ -41,7 +42,7 @@ def attempt(read: "Callable[[], Any]", default: "Any" = None) -> "Any":
     """A source that is missing or has changed costs only its own sign."""
     try:
         return read()
-    except Exception:
+    except Exception:  # noqa: BLE001 (the program must never see an error of ours)
         return default
 
 
@@ -342,7 +343,7 @@ class Observer:
     def install(self) -> None:
         sys.meta_path.insert(0, self)
         os.register_at_fork(before=self.before_fork, after_in_child=self.after_fork)
-        atexit.register(attempt, lambda: self.reporter and self.reporter.report_exit())
+        atexit.register(attempt, self.at_exit)
         if self.is_launched and not self.is_multiprocessing_child:
             self.start()
 
@@ -386,6 +387,10 @@ class Observer:
                 self.start()
         seen.add(id(optimizer))
 
+    def at_exit(self) -> None:
+        if self.reporter:
+            self.reporter.report_exit()
+
     def before_fork(self) -> None:
         if self.reporter and sys.version_info >= (3, 12):
             attempt(silence_fork_warning)
@@ -414,7 +419,7 @@ def silence_fork_warning() -> None:
 for folder in [entry for entry in sys.path if os.path.basename(entry).startswith(FOLDER_PREFIX)]:
     sys.path.remove(folder)
     sys.path_importer_cache.pop(folder, None)
-if sys.version_info >= (3, 8):
+if sys.version_info >= (3, 8):  # noqa: UP036 (a helper program may run an older Python)
     attempt(lambda: Observer(os.environ[SETTINGS]).install())
 
 # The user's own takes this one's place. If there is none, Python ignores the ImportError.

@@ -88,8 +88,7 @@ def upload_by_a_child() -> None:
 
 def slow_save() -> None:
     with open("/tmp/checkpoint.pt", "wb", 0) as checkpoint:
-        for _ in for_a_while(0.1):
-            checkpoint.write(bytes(500_000))
+        checkpoint.writelines(bytes(500_000) for _ in for_a_while(0.1))
 
 
 def wait_in_several_places() -> None:
@@ -100,7 +99,7 @@ def wait_in_several_places() -> None:
 
 
 def debug() -> None:
-    breakpoint()
+    breakpoint()  # noqa: T100
 
 
 def announce() -> None:

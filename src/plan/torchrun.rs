@@ -1,6 +1,6 @@
 //! What torchrun's command line changes in each worker's arguments and variables.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use crate::base::env::Variables;
@@ -14,6 +14,8 @@ const GPU_MASK: &str = "CUDA_VISIBLE_DEVICES";
 #[derive(Debug)]
 pub struct TorchrunOptions {
     pub role: String,
+    /// torchrun doesn't set `NODE_RANK`, so a script may give it a meaning of its own.
+    pub users_node_rank: Option<OsString>,
     /// Each worker sees only its own GPU, and so has the local rank 0.
     pub has_virtual_local_rank: bool,
 }
@@ -36,21 +38,23 @@ impl TorchrunOptions {
         placement: Option<&Placement>,
         local_rank: usize,
     ) -> Result<Variables> {
-        let mut pairs = vec![("ROLE_NAME", self.role.clone())];
+        let number = |number: usize| OsString::from(number.to_string());
+        let mut pairs = vec![("ROLE_NAME", self.role.clone().into())];
+        pairs.extend(self.users_node_rank.clone().map(|rank| ("NODE_RANK", rank)));
         if let Some(placement) = placement {
-            pairs.push(("ROLE_RANK", (placement.first_role_rank + local_rank).to_string()));
-            pairs.push(("ROLE_WORLD_SIZE", placement.role_world_size.to_string()));
+            pairs.push(("ROLE_RANK", number(placement.first_role_rank + local_rank)));
+            pairs.push(("ROLE_WORLD_SIZE", number(placement.role_world_size)));
         }
         if self.has_virtual_local_rank {
-            pairs.push(("LOCAL_RANK", "0".to_owned()));
-            pairs.push((GPU_MASK, own_gpu(host, local_rank)?));
+            pairs.push(("LOCAL_RANK", number(0)));
+            pairs.push((GPU_MASK, own_gpu(host, local_rank)?.into()));
         }
-        Ok(pairs.into_iter().map(|(name, value)| (name.to_owned(), value.into())).collect())
+        Ok(pairs.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
     }
 }
 
 fn own_gpu(host: &Host, local_rank: usize) -> Result<String> {
-    let Some(mask) = host.env.get(std::ffi::OsStr::new(GPU_MASK)) else {
+    let Some(mask) = host.env.get(OsStr::new(GPU_MASK)) else {
         return Ok(local_rank.to_string());
     };
     let mask = mask.to_string_lossy();

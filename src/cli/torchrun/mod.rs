@@ -31,8 +31,9 @@ use crate::plan::TorchrunOptions;
 
 const DEFAULT_STOP_SIGNALS: &str = "SIGTERM,SIGINT,SIGHUP,SIGQUIT";
 
-/// torchrun overwrites these, where trainit would keep a value that is already set.
-const OVERWRITTEN: [&str; 14] = [
+/// What these were set to before says nothing about this job.
+const OVERWRITTEN: [&str; 15] = [
+    "NODE_RANK",
     "MASTER_ADDR",
     "MASTER_PORT",
     "RANK",
@@ -82,6 +83,7 @@ pub fn translate(
     options.plan.command = command::build(&line, &python)?;
     options.plan.torchrun = Some(TorchrunOptions {
         role: line.role().to_owned(),
+        users_node_rank: host.raw("NODE_RANK").map(OsString::from),
         has_virtual_local_rank: line.switch("virtual-local-rank")?.is_some(),
     });
 

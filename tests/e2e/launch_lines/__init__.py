@@ -1,0 +1,1 @@
+"""Generated launch lines, played under torchrun and under trainit-torchrun."""

@@ -16,6 +16,7 @@ mod show;
 mod source;
 mod stacks;
 mod status;
+mod telling;
 mod variable_file;
 
 use std::ffi::{OsStr, OsString};

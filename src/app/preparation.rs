@@ -27,7 +27,7 @@ pub fn run(
         is_preparation: true,
         ..Policy::default()
     };
-    let report = runtime::run(Launch { workers, policy, ..launch }, signals);
+    let report = runtime::run(Launch { workers, policy, ..launch }, signals, None);
     match report.outcome.stop_signal {
         Some(signal) => Err(Report::stopped_before_start(signal).into()),
         None => Ok(report),

@@ -6,12 +6,13 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use log::warn;
+use log::{info, warn};
 use nix::libc::O_NONBLOCK;
 
 use crate::base::error::describe;
 use crate::detect;
 use crate::host::Host;
+use crate::report::goodput::Goodput;
 use crate::report::{Report, error_file, failure_file, json};
 use crate::runtime::output::{self, Stream, Writer};
 use crate::sys::{descriptors, files, threads};
@@ -73,6 +74,10 @@ fn without_hanging(write: impl FnOnce() -> io::Result<()> + Send + 'static) -> i
 
 /// `error_file` is trainit's own `TORCHELASTIC_ERROR_FILE`.
 pub fn failure(report: &Report, host: &Host, error_file: Option<&Path>) {
+    // The cause comes after this, so that it stays the last thing in the log.
+    for line in report.goodput.iter().flat_map(Goodput::lines) {
+        info!("{line}");
+    }
     if report.kind() == "succeeded" {
         return;
     }

@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Instant;
 
 use log::{info, warn};
 
 use super::mpi_rank::MpiRank;
 use super::publish::{self, ReportFile};
-use super::{Step, linking, mpi_probe, peers, policy, recovery, source};
+use super::{Step, linking, mpi_probe, peers, policy, recovery, source, telling};
 use crate::base::env::Environment;
 use crate::base::error::{Error, describe};
 use crate::base::signal::{Signal, SignalSet};
@@ -17,6 +18,7 @@ use crate::host::Host;
 use crate::plan::env_file::{self, Destination};
 use crate::plan::{Plan, PlanInputs, dmlc_mpi, explain, mpi_passing};
 use crate::report::Report;
+use crate::runtime::journal::Journal;
 use crate::runtime::{self, Launch, SignalSource, WorkerCommand, output, program};
 use crate::supervisor::{Leftovers, WorkerSpec};
 use crate::sys::files::{self, Temporary};
@@ -30,6 +32,8 @@ pub struct Run {
     mpi_rank: Option<MpiRank>,
     report_file: Option<ReportFile>,
     error_file: Option<PathBuf>,
+    began: Instant,
+    journal: Option<Journal>,
     /// Files that go when trainit does.
     temporaries: Vec<Temporary>,
 }
@@ -41,13 +45,24 @@ pub fn run(
     arguments: &[OsString],
 ) -> u8 {
     let report_file = config.report.clone().map(ReportFile::new);
-    let mut run =
-        Run { inputs, config, mpi_rank, report_file, error_file: None, temporaries: Vec::new() };
+    let mut run = Run {
+        inputs,
+        config,
+        mpi_rank,
+        report_file,
+        error_file: None,
+        began: Instant::now(),
+        journal: None,
+        temporaries: Vec::new(),
+    };
     let report = run.execute(arguments).unwrap_or_else(|report| *report);
     run.temporaries.clear();
     publish::failure(&report, &run.inputs.host, run.error_file.as_deref());
     if let Some(file) = run.report_file {
         file.write(&report);
+    }
+    if let Some(journal) = run.journal {
+        journal.finish(&report);
     }
     let outcome = &report.outcome;
     if outcome.stop_signal == Some(Signal::INT) && outcome.status == Signal::INT.exit_status() {
@@ -111,10 +126,11 @@ impl Run {
             return Err(become_worker(launch, signals));
         }
         let files = recovery::prepare_files(&mut launch, &plan, &self.inputs, &self.config)?;
+        self.journal = telling::prepare(&mut launch, &plan, &self.config, self.began)?;
         self.temporaries.extend(files.temporary_status);
         self.error_file = files.own_error_file;
         drop(plan);
-        Ok(runtime::run(launch, &mut signals))
+        Ok(runtime::run(launch, &mut signals, self.journal.as_mut()))
     }
 
     fn worker_launch(&mut self, signals: &mut SignalSource) -> Step<(Launch, Plan)> {

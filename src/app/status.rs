@@ -1,7 +1,8 @@
 //! `--status`: finding the status file from a second shell, and judging it.
 
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use nix::errno::Errno;
 use nix::unistd::Pid;
@@ -11,12 +12,16 @@ use crate::base::text;
 use crate::cli::Config;
 use crate::host::read_bounded;
 use crate::plan::{EnvFile, PlanInputs, env_file};
-use crate::report::status::Status;
+use crate::report::events::history::HistoryReader;
+use crate::report::status::{Clock, Status};
 use crate::runtime;
 use crate::sys::files::unique_suffix;
 
 const SUFFIX: &str = "status.json";
 const OF_PID_1: [&str; 2] = ["/run/trainit.status.json", "/tmp/trainit.status.json"];
+const EVENTS_VARIABLE: &str = "TRAINIT_EVENTS";
+/// A longer line is no event, and is not held in memory whole.
+const EVENT_BYTES: u64 = 1 << 20;
 /// What a probe takes for a failure.
 pub const UNHEALTHY: u8 = 1;
 
@@ -37,16 +42,51 @@ pub fn default_path(env_file: Option<&Path>, inputs: &PlanInputs) -> (PathBuf, b
 
 /// The page, and the exit status.
 pub fn show(inputs: &PlanInputs, config: &Config, is_json: bool) -> Result<(String, u8)> {
-    let mut status = find(inputs, config).map_err(|error| error.with_status(UNHEALTHY))?;
-    if status.exit_code.is_none() && is_gone(&status) {
-        status.phase = "gone".to_owned();
+    let events = config.events.as_ref().and_then(|events| events.file.as_deref());
+    // A probe inherits the job's variables, and still asks about the job as it is now.
+    let is_from_variable = || {
+        let of_variable = inputs.host.raw(EVENTS_VARIABLE).map(std::path::absolute);
+        of_variable.and_then(std::io::Result::ok).as_deref() == events
+    };
+    let (page, is_healthy) = match (find(inputs, config), events) {
+        (Ok(status), None) => Ok(of_status(status, is_json)),
+        (Ok(status), Some(_)) if is_from_variable() => Ok(of_status(status, is_json)),
+        (_, Some(path)) => of_events(path, is_json),
+        (Err(error), None) => Err(error),
     }
-    status.set_time(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-    let is_healthy = status.phase != "gone" && status.exit_code.is_none_or(|code| code == 0);
-    Ok((
-        if is_json { status.to_json() } else { status.to_text() },
-        if is_healthy { 0 } else { UNHEALTHY },
-    ))
+    .map_err(|error| error.with_status(UNHEALTHY))?;
+    Ok((page, if is_healthy { 0 } else { UNHEALTHY }))
+}
+
+fn of_status(mut status: Status, is_json: bool) -> (String, bool) {
+    if status.exit_code.is_none() && is_gone(&status) {
+        status.mark_as_gone();
+    }
+    status.bring_up_to(Clock::now());
+    (if is_json { status.to_json() } else { status.to_text() }, status.is_healthy())
+}
+
+fn of_events(path: &Path, is_json: bool) -> Result<(String, bool)> {
+    let failed = |why: &str| {
+        Error::new(
+            format!("cannot read the events file {}: {why}", path.display()),
+            "name the file that the job was given with --events",
+        )
+    };
+    let mut history = HistoryReader::default();
+    let mut read_lines = || {
+        let mut file = BufReader::new(File::open(path)?);
+        let mut line = Vec::new();
+        while file.by_ref().take(EVENT_BYTES).read_until(b'\n', &mut line)? > 0 {
+            history.read_line(&line);
+            line.clear();
+        }
+        Ok(())
+    };
+    read_lines().map_err(|error: std::io::Error| failed(&describe(&error)))?;
+    let history = history.finish().map_err(failed)?;
+    let page = if is_json { history.to_json() } else { history.to_text() };
+    Ok((page, history.exit_code.is_none_or(|code| code == 0)))
 }
 
 /// From another container or machine, its process can't be seen.

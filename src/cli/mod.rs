@@ -18,7 +18,7 @@ pub mod table;
 pub mod torchrun;
 pub mod values;
 
-pub use config::{Action, Config};
+pub use config::{Action, Config, MetricsAddress};
 use flags::Flags;
 pub use parse::parse;
 pub use program::with_name;

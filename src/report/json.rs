@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::goodput::Goodput;
 use super::{Report, wording};
 use crate::base::node::{Node, NodeRole};
 use crate::base::process::Exit;
@@ -29,6 +30,7 @@ struct ReportJson<'a> {
     hang: bool,
     first_failure: Option<FirstFailure<'a>>,
     lost_output_bytes: u64,
+    goodput: Option<&'a Goodput>,
 }
 
 #[derive(Serialize)]
@@ -152,6 +154,7 @@ pub fn render(report: &Report) -> String {
         hang: matches!(report.last_failure, Some(Cause::Hang(_))),
         first_failure: report.last_failure.as_ref().map(FirstFailure::of),
         lost_output_bytes: report.lost_output_bytes,
+        goodput: report.goodput.as_ref(),
     };
     serde_json::to_string_pretty(&json).unwrap_or_default() + "\n"
 }

@@ -1,10 +1,13 @@
 //! How a job ended, as log lines, JSON and the platform's failure file; and its status meanwhile.
 
 pub mod error_file;
+pub mod events;
 pub mod failure_file;
+pub mod goodput;
 pub mod hang;
 pub mod hook;
 pub mod json;
+pub mod metrics;
 pub mod status;
 mod style;
 mod wording;
@@ -34,6 +37,7 @@ pub struct Report {
     /// With a recovery option, a failure is told with its host, time and last lines.
     is_detailed: bool,
     pub lost_output_bytes: u64,
+    pub goodput: Option<goodput::Goodput>,
 }
 
 /// An outcome in the making.

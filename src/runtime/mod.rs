@@ -5,8 +5,10 @@ mod diagnose;
 mod disk;
 mod driver;
 mod hints;
+pub mod journal;
 pub mod logging;
 pub mod memory;
+mod metrics;
 pub mod observer;
 pub mod output;
 mod procfs;
@@ -26,6 +28,7 @@ use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 pub use driver::run;
+pub use metrics::MetricsServer;
 pub use output::Watching;
 pub use scratch::KeptFile;
 pub use signal_source::SignalSource;
@@ -62,6 +65,7 @@ pub struct Launch {
     /// How the names of the flight recorder's pipes begin.
     pub recorder_pipes: Option<PathBuf>,
     pub status_file: Option<PathBuf>,
+    pub metrics: Option<MetricsServer>,
     pub link: Option<LinkDriver>,
     /// What the hints after a failure need to know.
     pub setup: JobSetup,

@@ -76,6 +76,14 @@ pub fn workers_open_files() -> Option<OpenFiles> {
     }
 }
 
+pub fn original_open_files() -> Option<(u64, u64)> {
+    ORIGINAL_OPEN_FILES.get().copied()
+}
+
+pub fn current_directory() -> Option<OwnedFd> {
+    open(".", OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty()).ok()
+}
+
 impl Spawner {
     pub fn new(
         workers: Vec<WorkerCommand>,
@@ -98,10 +106,9 @@ impl Spawner {
         if workers.len() > 1 {
             raise_open_files();
         }
-        let here =
-            || open(".", OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC, Mode::empty()).ok();
         let hook = hook.transpose()?;
-        let directory = (!is_preparation).then(here).flatten().filter(|_| chdir("/").is_ok());
+        let directory =
+            (!is_preparation).then(current_directory).flatten().filter(|_| chdir("/").is_ok());
         Ok(Self { workers, commands, hook, environment, directory, is_preparation, has_listen_pid })
     }
 
@@ -184,12 +191,7 @@ impl Spawner {
 
     fn setup<'a>(&'a self, output: Option<[BorrowedFd<'a>; 2]>) -> Setup<'a> {
         let directory = self.directory.as_ref().map(AsFd::as_fd);
-        Setup {
-            directory,
-            output,
-            open_files: ORIGINAL_OPEN_FILES.get().copied(),
-            ..Setup::default()
-        }
+        Setup { directory, output, open_files: original_open_files(), ..Setup::default() }
     }
 
     /// Nothing more will start, so trainit pins no directory, socket or memory for it.

@@ -29,6 +29,8 @@ pub struct Setup<'a> {
     pub directory: Option<BorrowedFd<'a>>,
     /// A terminal whose foreground the child takes.
     pub terminal: Option<BorrowedFd<'a>>,
+    /// A replacement for stdin.
+    pub input: Option<BorrowedFd<'a>>,
     /// Replacements for stdout and stderr.
     pub output: Option<[BorrowedFd<'a>; 2]>,
     /// The soft and hard limit on open files, if trainit has raised its own.
@@ -79,7 +81,8 @@ impl<'a> Handover<'a> {
         if let Some(directory) = self.setup.directory {
             unistd::fchdir(directory)?;
         }
-        for (pipe, target) in self.setup.output.iter().flatten().zip([1, 2]) {
+        let outputs = self.setup.output.iter().flatten().zip([1, 2]);
+        for (pipe, target) in self.setup.input.iter().zip([0]).chain(outputs) {
             // SAFETY: this changes only the child's own table of descriptors.
             Errno::result(unsafe { libc::dup2(pipe.as_raw_fd(), target) })?;
         }

@@ -12,7 +12,7 @@ use crate::link::messages::{Shape, ToHub};
 use crate::link::trust::{Key, Side};
 use crate::link::wire::{self, Decoder};
 use crate::link::{Config, Effect, Event, FIRST_ACCEPTED, Link, Part};
-use crate::report::status::Status;
+use crate::report::status::{Clock, Status};
 use crate::report::{History, json};
 use crate::supervisor::{self, Policy, Recovery, Supervisor, Surroundings, WorkerSpec};
 
@@ -69,7 +69,7 @@ impl Subject {
         }
         self.link.poll_timeout();
         let mut status = Status::of(&self.supervisor, &Node::default(), Some(&self.link));
-        status.set_time(Duration::ZERO);
+        status.bring_up_to(Clock::now());
         status.to_text();
     }
 

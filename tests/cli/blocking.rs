@@ -52,7 +52,7 @@ fn a_log_file_that_takes_nothing_delays_no_signal() {
     let options =
         "-n 1 -s 1 --host-ip 127.0.0.1 --mpirun ./mpirun --log-level DEBUG --log-file log";
     let mut live = job.start(Place::Subreaper, &format!("dmlc-mpi {options} probe serve worker"));
-    let mut worker = live.probe("worker");
+    let [mut worker, _mpirun] = ["worker", "mpirun"].map(|name| live.probe(name));
     let line = "trainit: received SIGUSR1\n";
     let signals = 2 * size as usize / line.len();
     for _ in 0..signals {

@@ -130,6 +130,10 @@ impl Driver<'_> {
             return ProcessSnapshot::Table(Rc::new(procfs::workers(self.workers.keys().copied())));
         }
         let table = Rc::new(self.procfs.table());
+        let table = match self.notifier() {
+            Some(notifier) => table.without(|process| notifier.owns_group(process.group)),
+            None => table,
+        };
         self.adopted.update(&table);
         ProcessSnapshot::Table(Rc::clone(self.table.insert(table)))
     }

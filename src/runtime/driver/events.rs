@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::{Driver, Pending};
 use crate::base::process::Pid;
 use crate::base::signal::Signal;
+use crate::runtime::journal::Notifier;
 use crate::runtime::output::{self, Output, Stream};
 use crate::runtime::signal_source::{Ending, Received};
 use crate::supervisor::Event;
@@ -100,6 +101,7 @@ impl Driver<'_> {
             self.link.as_ref().and_then(|driver| driver.link.poll_timeout()),
             self.output.as_ref().and_then(|output| output.deadline(now)),
             self.status.as_ref().and_then(|status| status.due),
+            self.notifier().and_then(Notifier::deadline),
             self.pending.map(
                 |(Pending::Collect { until: time, .. } | Pending::Flush { next_look: time })| time,
             ),
@@ -156,6 +158,11 @@ impl Driver<'_> {
     }
 
     fn note(&mut self, change: Change) {
+        if let (Change::Ended(pid, exit), Some(notifier)) = (&change, self.notifier_mut())
+            && notifier.on_exit(*pid, *exit)
+        {
+            return;
+        }
         let event = match change {
             Change::Ended(pid, exit) => {
                 self.workers.remove(&pid);

@@ -2,6 +2,7 @@
 
 mod effects;
 mod events;
+mod telling;
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
@@ -12,6 +13,7 @@ use log::{debug, warn};
 
 use super::adopted::AdoptedPipes;
 use super::hints::Hints;
+use super::journal::Journal;
 use super::memory::Cgroup;
 use super::output::{self, Output};
 use super::scratch::Scratch;
@@ -23,7 +25,6 @@ use crate::base::node::Node;
 use crate::base::process::Pid;
 use crate::base::signal::Signal;
 use crate::process_tree::table::ProcessTable;
-use crate::report::status::Status;
 use crate::report::{History, Report};
 use crate::supervisor::{Event, Supervisor, Surroundings};
 use crate::sys::process::has_children;
@@ -52,6 +53,7 @@ struct Driver<'a> {
     root: Option<PathBuf>,
     cgroup: Option<Cgroup>,
     status: Option<StatusFile>,
+    journal: Option<&'a mut Journal>,
     history: History,
     hints: Hints,
     pending: Option<Pending>,
@@ -65,14 +67,14 @@ enum Pending {
     Flush { next_look: Instant },
 }
 
-pub fn run(launch: Launch, signals: &mut SignalSource) -> Report {
+pub fn run(launch: Launch, signals: &mut SignalSource, journal: Option<&mut Journal>) -> Report {
     // If it were ignored, as a parent may leave it, the kernel would discard every status.
     signals::restore_default(Signal::CHLD);
     if !is_pid_1() && nix::sys::prctl::set_child_subreaper(true).is_err() {
         debug!("cannot become a subreaper, so orphans go to another process");
     }
     let mut driver = match Driver::new(launch, signals) {
-        Ok(driver) => driver,
+        Ok(driver) => Driver { journal, ..driver },
         Err(error) => return error.into(),
     };
     output::stop_waiting();
@@ -133,7 +135,8 @@ impl<'a> Driver<'a> {
             recorder_pipes: launch.recorder_pipes,
             root: launch.root,
             cgroup: None,
-            status: launch.status_file.map(|path| StatusFile::new(now, path)),
+            status: StatusFile::new(now, launch.status_file, launch.metrics),
+            journal: None,
             pending: None,
             must_reap: false,
         })
@@ -175,14 +178,7 @@ impl<'a> Driver<'a> {
         if let Some(output) = &mut self.output {
             output.is_stopping = self.supervisor.is_saving();
         }
-        if let Some(file) = &mut self.status {
-            let link = self.link.as_ref().map(|driver| &driver.link);
-            file.write_if_due(Instant::now(), || {
-                let mut status = Status::of(&self.supervisor, &self.node, link);
-                status.held_up_by = self.output.as_ref().and_then(Output::held_up_by);
-                status
-            });
-        }
+        self.publish();
     }
 
     fn is_done(&self) -> bool {
@@ -192,11 +188,12 @@ impl<'a> Driver<'a> {
 
     fn finish(mut self) -> Report {
         self.terminal.take_back();
+        let status = self.status.take().map(|file| (file, self.current_status()));
         let mut report = self.history.finish(self.supervisor.outcome());
         report.lost_output_bytes = self.output.map_or(0, Output::finish);
-        if let Some(file) = self.status {
-            let link = self.link.as_ref().map(|driver| &driver.link);
-            file.finish(Status::of(&self.supervisor, &self.node, link).with_end(&report));
+        report.goodput = self.journal.and_then(Journal::final_goodput);
+        if let Some((file, status)) = status {
+            file.finish(status.with_end(&report));
         }
         report
     }

@@ -183,7 +183,7 @@ impl Output {
     }
 
     /// At a hang, a warning if `--progress` may be what is wrong.
-    pub fn doubt_about_progress(&self) -> Option<String> {
+    pub fn doubt_progress(&mut self) -> Option<String> {
         self.progress.doubt()
     }
 

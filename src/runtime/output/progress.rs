@@ -11,6 +11,8 @@ const MATCHED_BYTES: usize = 4096;
 pub struct ProgressFilter {
     globs: Vec<WildMatch>,
     matches: Matches,
+    /// The doubt is told once in an attempt.
+    has_doubted: bool,
 }
 
 /// What the filter has seen in this attempt.
@@ -30,11 +32,13 @@ impl ProgressFilter {
         Self {
             globs: globs.iter().map(|glob| WildMatch::new(glob)).collect(),
             matches: Matches::NoLines,
+            has_doubted: false,
         }
     }
 
     pub fn begin_attempt(&mut self) {
         self.matches = Matches::NoLines;
+        self.has_doubted = false;
     }
 
     /// Whether `fresh` adds to a line that matches. A progress bar's line has no end yet.
@@ -72,8 +76,11 @@ impl ProgressFilter {
     }
 
     /// For a job that seems to hang, when the pattern may be at fault instead.
-    pub fn doubt(&self) -> Option<String> {
+    pub fn doubt(&mut self) -> Option<String> {
         let Matches::None(line) = &self.matches else { return None };
+        if std::mem::replace(&mut self.has_doubted, true) {
+            return None;
+        }
         Some(format!(
             "--progress matched none of the lines that this node's workers wrote, such as {}; a \
              pattern must match a whole line, so put * before and after it",

@@ -1,0 +1,33 @@
+//! The recent rate of a job's steps.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+/// Older samples are dropped, as long as two remain.
+const WINDOW: Duration = Duration::from_secs(60);
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
+
+/// Counts of steps, each with the time at which it was reached.
+#[derive(Default)]
+pub struct StepRate(VecDeque<(Duration, u64)>);
+
+impl StepRate {
+    pub fn note(&mut self, time: Duration, steps: u64) {
+        let samples = &mut self.0;
+        match samples.back() {
+            Some((_, last)) if steps < *last => samples.clear(),
+            Some((then, last)) if steps == *last || time < *then + SAMPLE_INTERVAL => return,
+            _ => {}
+        }
+        samples.push_back((time, steps));
+        while samples.len() > 2 && samples[0].0 + WINDOW < time {
+            samples.pop_front();
+        }
+    }
+
+    pub fn per_second(&self) -> Option<f64> {
+        let (began, first) = self.0.front()?;
+        let (ended, last) = self.0.back().filter(|(ended, _)| ended > began)?;
+        Some((last - first) as f64 / (*ended - *began).as_secs_f64())
+    }
+}

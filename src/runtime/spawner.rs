@@ -155,6 +155,8 @@ impl Spawner {
             terminal: foreground.as_ref().map(AsFd::as_fd),
             listen_pid: self.has_listen_pid,
             cpus: worker.cpus.as_ref().map(CpuList::to_mask),
+            // For a py-spy in `--on-failure`.
+            lets_siblings_trace: self.hook.is_some(),
             ..self.setup(output)
         };
         let variables = program::environment(variables);

@@ -41,6 +41,8 @@ pub struct Setup<'a> {
     pub cpus: Option<CpuSet>,
     /// Why the child could not be bound. It runs all the same.
     pub binding_error: Cell<Option<Errno>>,
+    /// Under Yama only a parent may trace a process. This lets trainit's other children do so too.
+    pub lets_siblings_trace: bool,
 }
 
 struct Handover<'a> {
@@ -91,6 +93,11 @@ impl<'a> Handover<'a> {
         }
         if let Some(cpus) = &self.setup.cpus {
             self.setup.binding_error.set(sched_setaffinity(own, cpus).err());
+        }
+        if self.setup.lets_siblings_trace {
+            let parent = unistd::getppid().as_raw() as libc::c_ulong;
+            // SAFETY: the call takes only numbers. Without Yama it fails, and is not needed.
+            unsafe { libc::prctl(libc::PR_SET_PTRACER, parent, 0, 0, 0) };
         }
         let mut variable = [0u8; 32];
         if self.setup.listen_pid && write!(&mut variable[..], "LISTEN_PID={own}").is_ok() {

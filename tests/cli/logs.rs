@@ -69,3 +69,16 @@ fn a_directory_that_cannot_be_made_starts_nothing_and_a_full_disk_is_one_warning
     assert_eq!(finished.stderr.lines().count(), 1);
     assert_eq!(finished.succeeded().lines().count(), 100_000);
 }
+
+#[test]
+fn a_hang_says_when_progress_matched_none_of_the_lines() {
+    let run = |glob: &str| {
+        let options = format!("--hang-timeout 500ms --progress '{glob}'");
+        job()
+            .run(&format!("{options} sh -c 'echo Step 1 of 9; echo; exec sleep 600'"))
+            .failed(124, &[])
+    };
+    let log = run("step *").said(&["--progress matched none", "'Step 1 of 9'"]).stderr;
+    assert_eq!(log.matches("matched none").count(), 1);
+    assert!(!run("Step *").stderr.contains("matched none"));
+}

@@ -40,7 +40,6 @@ pub fn show(inputs: &PlanInputs, config: &Config) -> Result<u8> {
         Action::ExplainJson => (explain::json(&preview(inputs, config)?), 0),
         Action::Stacks => (super::stacks::show(inputs, config)?, 0),
         Action::Explain | Action::Run => (explain::text(&preview(inputs, config)?), 0),
-        }
     };
     print(page.as_bytes())?;
     Ok(exit_status)

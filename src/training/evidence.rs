@@ -184,9 +184,12 @@ impl WorkerOutput {
 
     /// The exception that ended it, or else its last lines.
     pub fn last_words(&self) -> String {
-        match self.error().as_slice() {
-            [] => self.last_lines().join("\n"),
-            error => error.join("\n"),
+        if let Some(exception) = self.known_exception() {
+            return exception.message.clone();
+        }
+        match self.fatal_traceback() {
+            Some(traceback) => traceback.message.join("\n"),
+            None => self.last_lines().join("\n"),
         }
     }
 

@@ -1,25 +1,24 @@
 //! The command line and its options' variables: first the `Flags` as given, then one `Config`.
 
-pub mod completions;
+mod command;
+mod command_line;
 pub mod config;
-mod events;
+mod conflicts;
 mod flags;
 pub mod help;
 mod inits;
-pub mod manual;
+mod merge;
 mod parse;
 mod program;
-mod recovery;
 mod resolve;
 pub mod salvage;
-mod saves;
 mod spec;
 pub mod table;
 pub mod torchrun;
 pub mod values;
+mod variables;
 
 pub use config::{Action, Config, MetricsAddress};
-use flags::Flags;
-pub use parse::parse;
+pub use merge::parse;
 pub use program::with_name;
 pub use resolve::Resolved;

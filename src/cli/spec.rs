@@ -9,12 +9,14 @@ use crate::job::variable_name;
 pub struct Spec {
     pub long: &'static str,
     pub short: Option<char>,
-    /// torchrun's name for it.
+    /// torchrun's name for the option.
     pub alias: Option<&'static str>,
     pub value: Value,
     pub help: &'static str,
     pub variable: Variable,
+    /// The option needs trainit to stay, so it can't go with `--exec`.
     pub needs_supervisor: bool,
+    /// The option is passed on to the trainit in front of each of mpirun's ranks.
     pub reaches_ranks: bool,
     /// The words that the value may be, for completion.
     pub choices: fn() -> Vec<&'static str>,
@@ -25,7 +27,7 @@ pub struct Spec {
 pub enum Value {
     None,
     Required(&'static str),
-    /// Only after `=`.
+    /// The value may be left out, and is given only after `=`.
     Optional(&'static str),
 }
 
@@ -93,7 +95,10 @@ impl Spec {
     }
 
     pub fn variable_name(&self) -> Option<String> {
-        (self.variable != Variable::None).then(|| format!("TRAINIT_{}", variable_name(self.long)))
+        if self.variable == Variable::None {
+            return None;
+        }
+        Some(format!("TRAINIT_{}", variable_name(self.long)))
     }
 
     /// Whether `TRAINIT_` and `rest` is this option's variable.
@@ -119,12 +124,19 @@ impl Spec {
 /// One use of an option, as a flag or as its variable.
 pub struct Given {
     pub spec: &'static Spec,
-    /// As the user wrote it, for errors and sources.
+    /// The flag or variable as the user wrote it, for errors and sources.
     pub name: String,
     pub value: OsString,
     pub is_variable: bool,
 }
 
+impl Given {
+    pub fn apply(&self, flags: &mut Flags) -> Result<()> {
+        (self.spec.apply)(flags, self)
+    }
+}
+
+/// An assignment that fits into a closure of the table.
 pub(super) fn set<T>(place: &mut T, value: T) -> Result<()> {
     *place = value;
     Ok(())

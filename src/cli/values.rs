@@ -1,15 +1,14 @@
 //! The kinds of value that options take.
 
 use std::ffi::OsString;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::command;
 pub use super::spec::Given;
 use crate::base::error::Result;
-use crate::base::json::Json;
 use crate::base::signal::Signal;
-use crate::base::{limits, shell, text};
+use crate::base::{limits, text};
 use crate::job::{Fact, Input};
 
 impl Given {
@@ -19,7 +18,12 @@ impl Given {
 
     /// Whether an option with an optional value was only switched on.
     pub fn is_switch(&self) -> bool {
-        self.value.is_empty() || self.is_variable && text::boolean(&self.input().text).is_some()
+        self.value.is_empty() || (self.is_variable && text::boolean(&self.input().text).is_some())
+    }
+
+    /// For an option whose optional value is `json` or `text`.
+    pub fn asks_for_json(&self) -> Result<bool> {
+        Ok(!self.is_switch() && self.choice()? == "json")
     }
 
     pub fn items(&self) -> Vec<String> {
@@ -40,23 +44,24 @@ impl Given {
     /// The one of `values` that stands where the chosen word does among the option's choices.
     pub fn pick<T: Copy, const N: usize>(&self, values: [T; N]) -> Result<T> {
         let chosen = self.choice()?;
-        Ok(values[(self.spec.choices)().iter().position(|choice| *choice == chosen).unwrap_or(0)])
+        let index = (self.spec.choices)().iter().position(|choice| *choice == chosen);
+        Ok(values[index.unwrap_or(0)])
     }
 
     fn choice_for(&self, typed: &str) -> Result<&'static str> {
         let choices = (self.spec.choices)();
-        let found =
-            choices.iter().find(|choice| choice.eq_ignore_ascii_case(&typed.replace('_', "-")));
-        found.copied().ok_or_else(|| {
-            let cure = match text::near_miss(typed, choices.iter().copied()) {
-                Some(near) => format!("did you mean {near}?"),
-                None => format!("choose from {}", choices.join(", ")),
-            };
-            self.input().fault(format!("{} is not a choice", text::quoted(typed)), cure)
-        })
+        let with_dashes = typed.replace('_', "-");
+        if let Some(choice) = choices.iter().find(|it| it.eq_ignore_ascii_case(&with_dashes)) {
+            return Ok(choice);
+        }
+        let cure = match text::near_miss(typed, choices.iter().copied()) {
+            Some(near) => format!("did you mean {near}?"),
+            None => format!("choose from {}", choices.join(", ")),
+        };
+        Err(self.input().fault(format!("{} is not a choice", text::quoted(typed)), cure))
     }
 
-    /// Absolute, because trainit and set-up scripts change directory.
+    /// The path is made absolute, because trainit and set-up scripts change directory.
     pub fn absolute_path(&self) -> PathBuf {
         let path = match self.value.to_str() {
             Some(_) if self.is_variable => PathBuf::from(self.input().text),
@@ -102,69 +107,21 @@ impl Given {
 
     pub fn rewrite(&self) -> Result<(Signal, Option<Signal>)> {
         let input = self.input();
-        let (from, to) = input
-            .text
-            .split_once(':')
-            .ok_or_else(|| input.fault("no colon", "give FROM:TO, as in TERM:USR1"))?;
+        let Some((from, to)) = input.text.split_once(':') else {
+            return Err(input.fault("no colon", "give FROM:TO, as in TERM:USR1"));
+        };
         let from = self.signal(from)?;
         if [Signal::KILL, Signal::STOP, Signal::CHLD].contains(&from) {
             return Err(input.fault(format!("{from} is never forwarded"), "rewrite another signal"));
         }
-        Ok((from, if to.trim() == "0" { None } else { Some(self.signal(to)?) }))
+        let to = if to.trim() == "0" { None } else { Some(self.signal(to)?) };
+        Ok((from, to))
     }
 
     /// A JSON list, or words as a shell would split them, without expanding anything.
     pub fn command(&self) -> Result<Vec<OsString>> {
-        let cleaned = self.value.to_str().map(|text| {
-            let text = join_continued_lines(&text::trim(text).replace("\r\n", "\n"));
-            // An env file leaves its quotes around the whole, but a path may need them.
-            let inside = text::unquote(&text);
-            if self.is_variable && !inside.starts_with(['/', '.']) {
-                inside.to_owned()
-            } else {
-                text
-            }
-        });
-        let bytes = cleaned.as_ref().map_or(self.value.as_bytes(), |text| text.as_bytes());
-        let input = Input::new(&self.name, &String::from_utf8_lossy(bytes));
-        let words: Vec<OsString> = if bytes.starts_with(b"[") && !bytes.starts_with(b"[ -") {
-            let json = input.json()?;
-            let is_word = |item: &&Json| matches!(item, Json::String(_) | Json::Number(_));
-            let words = json
-                .items()
-                .unwrap_or_default()
-                .iter()
-                .map(|item| Some(item).filter(is_word).map(|item| item.plain().into()));
-            words.collect::<Option<_>>().ok_or_else(|| {
-                input.fault("not a list of strings", r#"give ["python", "train.py"]"#)
-            })?
-        } else {
-            let words = shlex::bytes::split(bytes).ok_or_else(|| {
-                input.fault("a quote is not closed", "close it, or give a JSON list")
-            })?;
-            if let Some(operator) = shell::first_operator(bytes) {
-                let problem = format!("{operator} needs a shell, and none is started");
-                return Err(input
-                    .fault(problem, "write sh -c '...', or quote it to pass it as an argument"));
-            }
-            words.into_iter().map(OsString::from_vec).collect()
-        };
-        if words.is_empty() {
-            Err(input.fault("no command", "give one, such as 'python train.py'"))
-        } else {
-            Ok(words)
-        }
+        command::words(self)
     }
-}
-
-/// shlex would make an empty word of a backslash that ends a line.
-fn join_continued_lines(text: &str) -> String {
-    let mut parts = text.split(" \\\n");
-    let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |joined, part| {
-        let is_quoted = shlex::split(&joined).is_none();
-        joined + if is_quoted { " \\\n" } else { " " } + part
-    })
 }
 
 /// `N`, or torchrun's `MIN:MAX` if the two are equal.
@@ -187,15 +144,21 @@ pub fn duration(text: &str) -> Option<Duration> {
     if !text.contains(char::is_alphabetic) {
         text.push('s');
     }
+    if text.starts_with(char::is_alphabetic) {
+        return None;
+    }
     let numbers = text.split(char::is_alphabetic).filter(|number| !number.is_empty());
     let units: Vec<_> =
-        text.split(|c: char| !c.is_alphabetic()).filter(|u| !u.is_empty()).collect();
+        text.split(|c: char| !c.is_alphabetic()).filter(|unit| !unit.is_empty()).collect();
     let mut seconds = 0.0;
-    for (place, number) in numbers.map(str::trim).enumerate() {
-        let number: f64 = number.parse().ok().filter(|_| !number.starts_with(['-', '+']))?;
-        let unit = humantime::parse_duration(&format!("1{}", units.get(place)?)).ok()?;
+    for (index, number) in numbers.map(str::trim).enumerate() {
+        if number.starts_with(['-', '+']) {
+            return None;
+        }
+        let number: f64 = number.parse().ok()?;
+        let unit = humantime::parse_duration(&format!("1{}", units.get(index)?)).ok()?;
         seconds += number * unit.as_secs_f64();
     }
     let milliseconds = (seconds * 1000.0).round() as u64;
-    (!text.starts_with(char::is_alphabetic)).then(|| Duration::from_millis(milliseconds))
+    Some(Duration::from_millis(milliseconds))
 }

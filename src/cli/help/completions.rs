@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::table::{self, SECTIONS, Spec, Value};
+use crate::cli::table::{self, SECTIONS, Spec, Value};
 
 fn takes_path(spec: &Spec) -> bool {
     matches!(spec.value, Value::Required("FILE" | "PATH" | "DIR"))

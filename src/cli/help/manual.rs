@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use super::help::{DESCRIPTION, EXAMPLES, NOTES, SUMMARY, USAGE};
-use super::table::SECTIONS;
+use super::texts::{DESCRIPTION, EXAMPLES, NOTES, SUMMARY, USAGE};
+use crate::cli::table::SECTIONS;
 
 pub fn render() -> String {
     let version = env!("CARGO_PKG_VERSION");

@@ -1,9 +1,9 @@
 //! The options for events and metrics.
 
-use super::config::MetricsAddress;
-use super::spec::Value::Required;
-use super::spec::{Given, Spec, set};
 use crate::base::error::Result;
+use crate::cli::config::MetricsAddress;
+use crate::cli::spec::Value::Required;
+use crate::cli::spec::{Given, Spec, set};
 use crate::job::Input;
 
 pub static SPECS: [Spec; 3] = [
@@ -11,19 +11,22 @@ pub static SPECS: [Spec; 3] = [
         "events",
         Required("FILE"),
         "Append a line of JSON for each event. With --status, show where that job's time went.",
-        |o, v| set(&mut o.events.file, Some(v.absolute_path())),
+        |flags, given| set(&mut flags.events.file, Some(given.absolute_path())),
     )
     .supervised(),
     Spec::new(
         "on-event",
         Required("CMD"),
         "Run this with each event on its stdin. It can't delay or change the job.",
-        |o, v| set(&mut o.events.command, v.command()?),
+        |flags, given| set(&mut flags.events.command, given.command()?),
     )
     .supervised(),
-    Spec::new("metrics", Required("[HOST:]PORT"), "Serve Prometheus' text at /metrics.", |o, v| {
-        set(&mut o.events.metrics, Some(metrics_address(v)?))
-    })
+    Spec::new(
+        "metrics",
+        Required("[HOST:]PORT"),
+        "Serve Prometheus' text at /metrics.",
+        |flags, given| set(&mut flags.events.metrics, Some(metrics_address(given)?)),
+    )
     .supervised(),
 ];
 
@@ -33,5 +36,6 @@ fn metrics_address(given: &Given) -> Result<MetricsAddress> {
     let (host, port) = input.text.rsplit_once(':').unwrap_or(("", &input.text));
     let port = Input::new(&input.name, port).port()?.value;
     let host = host.trim_start_matches('[').trim_end_matches(']');
-    Ok(MetricsAddress { host: (!host.is_empty()).then(|| host.to_owned()), port })
+    let host = if host.is_empty() { None } else { Some(host.to_owned()) };
+    Ok(MetricsAddress { host, port })
 }

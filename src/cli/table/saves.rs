@@ -1,31 +1,31 @@
 //! The options for saves, time limits and memory.
 
-use super::spec::Value::Required;
-use super::spec::{Given, Spec, Variable, set};
 use crate::base::error::Result;
 use crate::base::signal::Signal;
+use crate::cli::spec::Value::Required;
+use crate::cli::spec::{Given, Spec, Variable, set};
 
 pub static SPECS: [Spec; 6] = [
     Spec::new(
         "stop-before",
         Required("DURATION"),
         "Stop the job this long before its time limit, so that it saves, and exit 75.",
-        |o, v| set(&mut o.saves.stop_before, v.timeout()?),
+        |flags, given| set(&mut flags.saves.stop_before, given.timeout()?),
     )
     .supervised(),
     Spec::new(
         "time-limit",
         Required("DURATION"),
         "The limit, counted from trainit's start, in place of the platform's.",
-        |o, v| set(&mut o.saves.time_limit, v.timeout()?),
+        |flags, given| set(&mut flags.saves.time_limit, given.timeout()?),
     )
     .supervised(),
     Spec::new(
         "stop-signal",
         Required("SIGNAL"),
         "This signal is the platform's early warning: stop the job, and exit 75. Repeatable.",
-        |o, v| {
-            o.stops.pause_signals.push(early_warning(v)?);
+        |flags, given| {
+            flags.stops.pause_signals.push(early_warning(given)?);
             Ok(())
         },
     )
@@ -35,21 +35,21 @@ pub static SPECS: [Spec; 6] = [
         "checkpoints",
         Required("GLOB"),
         "Where checkpoints appear, as in 'out/checkpoint-*'.",
-        |o, v| set(&mut o.saves.checkpoints, Some(checkpoint_glob(v)?)),
+        |flags, given| set(&mut flags.saves.checkpoints, Some(checkpoint_glob(given)?)),
     )
     .supervised(),
     Spec::new(
         "checkpoint-marker",
         Required("NAME"),
         "The file that each checkpoint has once it is whole. A torn one is renamed before a start.",
-        |o, v| set(&mut o.saves.checkpoint_marker, Some(marker(v)?)),
+        |flags, given| set(&mut flags.saves.checkpoint_marker, Some(marker(given)?)),
     )
     .supervised(),
     Spec::new(
         "restart-at-memory",
         Required("PERCENT"),
         "At this share of the memory limit, stop the job so that it saves, and restart it.",
-        |o, v| set(&mut o.saves.restart_at_memory, percent(v)?),
+        |flags, given| set(&mut flags.saves.restart_at_memory, percent(given)?),
     )
     .supervised(),
 ];

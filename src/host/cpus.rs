@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 
 use super::Host;
 
-/// Above any that Linux can be built for, so a range beyond it is nonsense.
+/// More CPUs than Linux can be built for, so a range beyond this is nonsense.
 const CPU_LIMIT: usize = 1 << 16;
 
 /// A set of CPUs, written as in `0-3,8`.

@@ -13,16 +13,16 @@ const NEURON_DEVICES: &str = "/sys/devices/virtual/neuron_device";
 #[derive(Debug, Clone, Copy, Default)]
 pub struct DeviceCount {
     pub present: usize,
-    /// How many of them this process may open.
+    /// How many of those present this process may open.
     pub usable: usize,
 }
 
 /// A GPU as its driver describes it.
 #[derive(Debug, Clone)]
 pub struct Gpu {
-    /// Its name under `/sys/bus/pci/devices`, such as `0000:3b:00.0`.
+    /// The GPU's name under `/sys/bus/pci/devices`, such as `0000:3b:00.0`.
     pub pci_address: String,
-    /// As the masks write it, with `GPU-` in front.
+    /// The UUID as the masks write it, with `GPU-` in front.
     pub uuid: Option<String>,
     pub model: Option<String>,
 }
@@ -50,7 +50,7 @@ pub fn count_nvidia(host: &Host) -> Option<DeviceCount> {
     if !host.is_replay() && !host.exists("/dev/nvidiactl") && !host.exists("/dev/nvidia0") {
         return Some(DeviceCount::default());
     }
-    Some(DeviceCount::among(host, &numbered(host, "/dev", "nvidia")?, "/dev/nvidiactl"))
+    Some(DeviceCount::among(host, &numbered_files(host, "/dev", "nvidia")?, "/dev/nvidiactl"))
 }
 
 /// The NVIDIA GPUs that this process may open, by PCI address. The numbers of their device files
@@ -77,7 +77,7 @@ pub fn count_amd(host: &Host) -> Option<DeviceCount> {
     // A card that can be partitioned has a render node for each partition that it might have.
     let files = match AmdNode::all(host) {
         Some(nodes) => nodes.iter().filter_map(AmdNode::render_file).collect(),
-        None => numbered(host, "/dev/dri", "renderD")?,
+        None => numbered_files(host, "/dev/dri", "renderD")?,
     };
     Some(DeviceCount::among(host, &files, "/dev/kfd"))
 }
@@ -119,8 +119,8 @@ impl AmdNode {
     }
 
     fn gpu(&self, host: &Host) -> Option<Gpu> {
-        let (domain, location) =
-            (self.property("domain").unwrap_or(0), self.property("location_id")?);
+        let domain = self.property("domain").unwrap_or(0);
+        let location = self.property("location_id")?;
         let slot = format!("{domain:04x}:{:02x}:{:02x}", location >> 8, (location >> 3) & 0x1f);
         let mut pci_address = format!("{slot}.{}", location & 7);
         // A partition has its own number where the PCI function would be.
@@ -142,7 +142,8 @@ pub fn neuron_cores(host: &Host) -> Option<usize> {
         let count = host.kernel_file(&format!("{NEURON_DEVICES}/{name}/core_count"))?;
         count.parse::<u16>().ok().map(usize::from)
     };
-    numbered(host, "/dev", "neuron")?.iter().filter(|file| may_open(host, file)).map(cores).sum()
+    let files = numbered_files(host, "/dev", "neuron")?;
+    files.iter().filter(|file| may_open(host, file)).map(cores).sum()
 }
 
 /// The kernel answers by the file's mode and the device cgroup, as it would to `open`. Opening a
@@ -153,11 +154,10 @@ fn may_open(host: &Host, file: &str) -> bool {
 }
 
 /// The paths in `directory` whose names are `prefix` and a number.
-fn numbered(host: &Host, directory: &str, prefix: &str) -> Option<Vec<String>> {
+fn numbered_files(host: &Host, directory: &str, prefix: &str) -> Option<Vec<String>> {
     let is_numbered = |name: &String| {
-        let number = name.strip_prefix(prefix);
-        number
-            .is_some_and(|digits| !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_digit()))
+        let Some(digits) = name.strip_prefix(prefix) else { return false };
+        !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit())
     };
     let names = host.list(directory)?.into_iter().filter(is_numbered);
     Some(names.map(|name| format!("{directory}/{name}")).collect())

@@ -5,19 +5,19 @@ use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Instant;
 
 use nix::libc;
 
 use crate::base::{limits, text};
-use crate::sys::wait;
+use crate::sys::{threads, wait};
 
 /// A pipe, such as `@<(command)`, can be read only once, and planning may run twice.
 static PIPES_READ: Mutex<Vec<(PathBuf, Vec<u8>)>> = Mutex::new(Vec::new());
 
 pub fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
-    let mut pipes = PIPES_READ.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut pipes = threads::lock(&PIPES_READ);
     if let Some((_, bytes)) = pipes.iter().find(|(known, _)| known == path) {
         return Ok(bytes.clone());
     }

@@ -1,14 +1,11 @@
 //! The GPUs that a worker can use: how many they are, and which.
 
-use std::ffi::OsStr;
-
 use super::Host;
 use super::devices::{self, DeviceCount, Gpu};
+use super::gpu_masks::{
+    self, CUDA_MASK, Entry, HIP_MASK, ROCR_MASK, cuda_entries, hip_entries, rocr_entries,
+};
 use crate::job::{Basis, Fact};
-
-const CUDA_MASK: &str = "CUDA_VISIBLE_DEVICES";
-const HIP_MASK: &str = "HIP_VISIBLE_DEVICES";
-const ROCR_MASK: &str = "ROCR_VISIBLE_DEVICES";
 
 /// Whose device files this machine has.
 enum Vendor {
@@ -36,11 +33,11 @@ impl Vendor {
     }
 }
 
-/// How many there are: by the masks, else the device files, else what the platform says.
+/// How many GPUs are visible: by the masks, else the device files, else what the platform says.
 pub fn visible(host: &Host, by_platform: Option<Fact<usize>>) -> Option<Fact<usize>> {
     let count = match Vendor::of(host) {
         Vendor::Amd(devices) => count_for_amd(host, devices.fact()),
-        Vendor::Nvidia(devices) => match mask(host, CUDA_MASK) {
+        Vendor::Nvidia(devices) => match gpu_masks::read(host, CUDA_MASK) {
             Some(mask) if devices.usable > 0 => count_for_cuda(mask, devices.usable),
             _ => devices.fact(),
         },
@@ -68,12 +65,11 @@ pub fn in_order(host: &Host) -> Result<Vec<Gpu>, String> {
 }
 
 fn nvidia_in_order(host: &Host, devices: DeviceCount) -> Result<Vec<Gpu>, String> {
-    let gpus = described(devices::nvidia_gpus(host), devices, "/proc/driver/nvidia")?;
-    let mask = mask(host, CUDA_MASK);
+    let gpus = if_complete(devices::nvidia_gpus(host), devices, "/proc/driver/nvidia")?;
+    let mask = gpu_masks::read(host, CUDA_MASK);
     let entries = mask.as_ref().map(|mask| cuda_entries(&mask.value, gpus.len()));
 
-    let goes_by_index =
-        entries.as_ref().is_none_or(|it| it.iter().any(|entry| matches!(entry, Entry::Index(_))));
+    let goes_by_index = entries.as_ref().is_none_or(|entries| entries.iter().any(Entry::is_index));
     let has_several_models = gpus.iter().any(|gpu| gpu.model != gpus[0].model);
     let is_in_pci_order = host.raw("CUDA_DEVICE_ORDER").is_some_and(|order| order == "PCI_BUS_ID");
     if goes_by_index && has_several_models && !is_in_pci_order {
@@ -88,18 +84,18 @@ fn nvidia_in_order(host: &Host, devices: DeviceCount) -> Result<Vec<Gpu>, String
 }
 
 fn amd_in_order(host: &Host, devices: DeviceCount) -> Result<Vec<Gpu>, String> {
-    let mut gpus = described(devices::amd_gpus(host), devices, "/sys/class/kfd")?;
-    if let Some(mask) = mask(host, ROCR_MASK) {
+    let mut gpus = if_complete(devices::amd_gpus(host), devices, "/sys/class/kfd")?;
+    if let Some(mask) = gpu_masks::read(host, ROCR_MASK) {
         gpus = select(&gpus, &rocr_entries(&mask.value, gpus.len()), ROCR_MASK)?;
     }
-    if let Some(mask) = hip_mask(host) {
+    if let Some(mask) = gpu_masks::read_for_hip(host) {
         gpus = select(&gpus, &hip_entries(&mask.value, gpus.len()), &mask.source)?;
     }
     Ok(gpus)
 }
 
 /// If the driver's list lacked one GPU, every later one would get a wrong number.
-fn described(gpus: Vec<Gpu>, devices: DeviceCount, source: &str) -> Result<Vec<Gpu>, String> {
+fn if_complete(gpus: Vec<Gpu>, devices: DeviceCount, source: &str) -> Result<Vec<Gpu>, String> {
     if gpus.len() != devices.usable {
         return Err(format!("{source} describes {} of {} GPUs", gpus.len(), devices.usable));
     }
@@ -108,54 +104,39 @@ fn described(gpus: Vec<Gpu>, devices: DeviceCount, source: &str) -> Result<Vec<G
 
 /// The GPU for each entry of the mask called `variable`.
 fn select(gpus: &[Gpu], entries: &[Entry], variable: &str) -> Result<Vec<Gpu>, String> {
-    let find = |entry: &Entry| match (*entry, gpus) {
-        (Entry::Index(index), _) => Ok(gpus[index].clone()),
-        // Only NVML knows which card a MIG slice is on.
-        (Entry::Uuid(uuid), [only]) if uuid.starts_with("MIG-") => Ok(only.clone()),
-        (Entry::Uuid(uuid), _) => {
-            // The start of a UUID is enough.
-            let start = uuid.to_ascii_lowercase();
-            let mut matches = gpus.iter().filter(|gpu| {
-                gpu.uuid.as_ref().is_some_and(|own| own.to_ascii_lowercase().starts_with(&start))
-            });
-            match (matches.next(), matches.next()) {
-                (Some(gpu), None) => Ok(gpu.clone()),
-                _ => Err(format!("the driver doesn't tell which card {uuid} ({variable}) is")),
-            }
-        }
+    entries.iter().map(|entry| find(gpus, *entry, variable).cloned()).collect()
+}
+
+fn find<'a>(gpus: &'a [Gpu], entry: Entry, variable: &str) -> Result<&'a Gpu, String> {
+    let uuid = match entry {
+        Entry::Index(index) => return Ok(&gpus[index]),
+        Entry::Uuid(uuid) => uuid,
     };
-    entries.iter().map(find).collect()
-}
-
-fn mask(host: &Host, name: &str) -> Option<Fact<String>> {
-    Some(Fact::read(host.env.get(OsStr::new(name))?.to_string_lossy().into_owned(), name))
-}
-
-fn filled_mask(host: &Host, name: &str) -> Option<Fact<String>> {
-    mask(host, name).filter(|mask| !mask.value.is_empty())
-}
-
-/// The mask that HIP obeys: its own, or else CUDA's.
-fn hip_mask(host: &Host) -> Option<Fact<String>> {
-    let found = filled_mask(host, HIP_MASK)
-        .or_else(|| filled_mask(host, CUDA_MASK))
-        .or_else(|| mask(host, HIP_MASK));
-    // Schedulers empty the other vendor's mask, so beside ROCR's an empty one of CUDA is no wish.
-    if found.is_some() || mask(host, ROCR_MASK).is_some() {
-        return found;
+    // Only NVML knows which card a MIG slice is on, unless there is just one.
+    if uuid.starts_with("MIG-") && gpus.len() == 1 {
+        return Ok(&gpus[0]);
     }
-    mask(host, CUDA_MASK)
+    // The start of a UUID is enough.
+    let start = uuid.to_ascii_lowercase();
+    let has_it = |gpu: &&Gpu| {
+        gpu.uuid.as_ref().is_some_and(|own| own.to_ascii_lowercase().starts_with(&start))
+    };
+    let matching: Vec<_> = gpus.iter().filter(has_it).collect();
+    match matching[..] {
+        [gpu] => Ok(gpu),
+        _ => Err(format!("the driver doesn't tell which card {uuid} ({variable}) is")),
+    }
 }
 
 /// ROCm's runtime applies its mask first. HIP's then indexes what that left.
 fn count_for_amd(host: &Host, mut count: Fact<usize>) -> Fact<usize> {
     if count.value > 0
-        && let Some(mask) = mask(host, ROCR_MASK)
+        && let Some(mask) = gpu_masks::read(host, ROCR_MASK)
     {
         count = mask.with(rocr_entries(&mask.value, count.value).len());
     }
     if count.value > 0
-        && let Some(mask) = hip_mask(host)
+        && let Some(mask) = gpu_masks::read_for_hip(host)
     {
         count = mask.with(hip_entries(&mask.value, count.value).len());
     }
@@ -168,63 +149,14 @@ fn count_for_cuda(mask: Fact<String>, present: usize) -> Fact<usize> {
 
 /// With no device file to tell the vendor, the shortest list that isn't overruled is believed.
 fn count_by_masks_alone(host: &Host) -> Option<Fact<usize>> {
-    let upper = filled_mask(host, HIP_MASK).or_else(|| mask(host, CUDA_MASK));
-    let masks = upper.into_iter().chain(filled_mask(host, ROCR_MASK));
-    let shortest = masks.map(|mask| count_for_cuda(mask, usize::MAX)).min_by_key(|n| n.value);
-    shortest.or_else(|| Some(mask(host, HIP_MASK).or_else(|| mask(host, ROCR_MASK))?.with(0)))
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Entry<'a> {
-    Index(usize),
-    Uuid(&'a str),
-}
-
-/// What a runtime does when its mask names a device again.
-enum OnRepeat {
-    HideAll,
-    Stop,
-    Skip,
-}
-
-fn cuda_entries(mask: &str, present: usize) -> Vec<Entry<'_>> {
-    // One card has many MIG slices.
-    let most = if mask.contains("MIG-") { usize::MAX } else { present };
-    entries(mask, present, most, OnRepeat::HideAll)
-}
-
-fn rocr_entries(mask: &str, present: usize) -> Vec<Entry<'_>> {
-    entries(mask, present, present, OnRepeat::Stop)
-}
-
-fn hip_entries(mask: &str, present: usize) -> Vec<Entry<'_>> {
-    entries(mask, present, present, OnRepeat::Skip)
-}
-
-/// At most `most` entries. A mask ends at the first that names none of the `present` devices, such
-/// as -1 or one in quotes.
-fn entries(mask: &str, present: usize, most: usize, on_repeat: OnRepeat) -> Vec<Entry<'_>> {
-    let mut seen = std::collections::BTreeSet::new();
-    let mut entries = Vec::new();
-    for entry in mask.split(',').map_while(|text| parse_entry(text.trim(), present)) {
-        if seen.insert(entry) {
-            entries.push(entry);
-            continue;
-        }
-        match on_repeat {
-            OnRepeat::HideAll => return Vec::new(),
-            OnRepeat::Stop => break,
-            OnRepeat::Skip => {}
-        }
+    let hip_or_cuda =
+        gpu_masks::read_unless_empty(host, HIP_MASK).or_else(|| gpu_masks::read(host, CUDA_MASK));
+    let rocr = gpu_masks::read_unless_empty(host, ROCR_MASK);
+    let counts = hip_or_cuda.into_iter().chain(rocr).map(|mask| count_for_cuda(mask, usize::MAX));
+    if let Some(shortest) = counts.min_by_key(|count| count.value) {
+        return Some(shortest);
     }
-    entries.truncate(most);
-    entries
-}
-
-fn parse_entry(text: &str, present: usize) -> Option<Entry<'_>> {
-    if text.len() > 4 && (text.starts_with("GPU-") || text.starts_with("MIG-")) {
-        return Some(Entry::Uuid(text));
-    }
-    let digits = text.trim_start_matches('+').split(|c: char| !c.is_ascii_digit()).next()?;
-    digits.parse().ok().filter(|index| *index < present).map(Entry::Index)
+    let empty_mask =
+        gpu_masks::read(host, HIP_MASK).or_else(|| gpu_masks::read(host, ROCR_MASK))?;
+    Some(empty_mask.with(0))
 }

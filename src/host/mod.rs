@@ -3,6 +3,7 @@
 pub mod cpus;
 pub mod devices;
 mod files;
+mod gpu_masks;
 pub mod gpus;
 pub mod network;
 pub mod resolver;
@@ -32,7 +33,8 @@ pub struct Host {
 }
 
 impl Host {
-    /// With a `stated_name`, no address of this machine finds it in a list of hosts.
+    /// With a `stated_name`, the machine is looked for in a list of hosts by that name alone, and
+    /// not by its addresses.
     pub fn new(env: Environment, root: Option<PathBuf>, stated_name: Option<String>) -> Self {
         Self { env, root, stated_name, addresses: OnceCell::new() }
     }
@@ -112,19 +114,16 @@ impl Host {
 
     /// The file that a variable names.
     pub fn file_named_by(&self, variable: &Input) -> Result<Option<Input>> {
-        Self::read(
-            &self.under_root(&variable.text),
-            &format!("{} ({})", variable.name, variable.text),
-        )
+        Self::read(&self.under_root(&variable.text), &file_label(variable))
     }
 
     /// A file that the user named, which need not be part of a replay.
     pub fn users_file(&self, variable: &Input) -> Result<Input> {
-        let label = format!("{} ({})", variable.name, variable.text);
-        let found = match self.file_named_by(variable)? {
-            None if self.root.is_some() => Self::read(Path::new(&variable.text), &label)?,
-            found => found,
-        };
+        let label = file_label(variable);
+        let mut found = self.file_named_by(variable)?;
+        if found.is_none() && self.is_replay() {
+            found = Self::read(Path::new(&variable.text), &label)?;
+        }
         found.ok_or_else(|| {
             Error::new(format!("{label} does not exist"), "check the path, and that it is mounted")
         })
@@ -167,6 +166,11 @@ impl Host {
     pub fn outward_addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.addresses().iter().copied().filter(|ip| ip.is_ipv4() && network::is_outward(*ip))
     }
+}
+
+/// What errors call the file that `variable` names.
+fn file_label(variable: &Input) -> String {
+    format!("{} ({})", variable.name, variable.text)
 }
 
 /// The host name that the workers see, whatever `--hostname` says.

@@ -18,7 +18,7 @@ pub struct InterfaceAddress {
     pub is_up: bool,
 }
 
-/// In the kernel's order. None where a sandbox forbids asking.
+/// All addresses, in the kernel's order. The list is empty where a sandbox forbids asking.
 pub fn interface_addresses() -> Vec<InterfaceAddress> {
     let mut found = Vec::new();
     for entry in nix::ifaddrs::getifaddrs().into_iter().flatten() {

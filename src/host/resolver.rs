@@ -8,19 +8,20 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use crate::sys::{runtime, wait};
+use crate::sys::{runtime, threads, wait};
 
 const THREADS: usize = 32;
 
 /// One lookup of each name, running in the background.
 pub struct Lookups {
     shared: Arc<Shared>,
-    /// This stream reaches its end when the last thread is done.
-    progress: UnixStream,
+    /// This stream reaches its end when the last thread has dropped the other end.
+    done: UnixStream,
 }
 
 struct Shared {
     names: Vec<(String, OnceLock<Vec<IpAddr>>)>,
+    /// The index of the first name that no thread has taken.
     next: AtomicUsize,
 }
 
@@ -29,24 +30,25 @@ impl Lookups {
         runtime::resolve_by_files_and_dns_only();
         let names = names.into_iter().map(|name| (name, OnceLock::new())).collect();
         let shared = Arc::new(Shared { names, next: AtomicUsize::new(0) });
-        let (progress, report) = UnixStream::pair()?;
-        let report = Arc::new(report);
+        let (done, other_end) = UnixStream::pair()?;
+        let other_end = Arc::new(other_end);
         for started in 0..shared.names.len().min(THREADS) {
-            let (shared, report) = (Arc::clone(&shared), Arc::clone(&report));
-            let thread = std::thread::Builder::new().stack_size(256 << 10);
+            let shared = Arc::clone(&shared);
+            let other_end = Arc::clone(&other_end);
+            let thread = std::thread::Builder::new().stack_size(threads::STACK_BYTES);
             // One thread is enough to get through all the names.
-            if let Err(error) = thread.spawn(move || shared.work(report))
+            if let Err(error) = thread.spawn(move || shared.work(other_end))
                 && started == 0
             {
                 return Err(error);
             }
         }
-        Ok(Self { shared, progress })
+        Ok(Self { shared, done })
     }
 
     /// Waits until all lookups are done, at most until `deadline` or `interrupt`.
     pub fn wait(&self, deadline: Instant, interrupt: Option<BorrowedFd>) {
-        let watched = [self.progress.as_fd()].into_iter().chain(interrupt).map(wait::readable);
+        let watched = [self.done.as_fd()].into_iter().chain(interrupt).map(wait::readable);
         wait::until(Some(deadline), &mut watched.collect::<Vec<_>>());
     }
 
@@ -66,7 +68,7 @@ impl Lookups {
 /// The descriptor becomes readable when all lookups are done.
 impl AsFd for Lookups {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.progress.as_fd()
+        self.done.as_fd()
     }
 }
 
@@ -77,7 +79,7 @@ impl Drop for Lookups {
 }
 
 impl Shared {
-    fn work(&self, _until_done: Arc<UnixStream>) {
+    fn work(&self, _kept_open_until_done: Arc<UnixStream>) {
         while let Some((name, found)) = self.names.get(self.next.fetch_add(1, Ordering::Relaxed)) {
             let addresses = (name.as_str(), 0).to_socket_addrs().into_iter().flatten();
             let _ = found.set(addresses.map(|address| address.ip()).collect());

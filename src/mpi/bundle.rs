@@ -12,7 +12,7 @@ const PREFIX: &str = "OMPI_TRAINIT_ENV_";
 /// Well under Linux's limit for one variable.
 const PART_BYTES: usize = 100_000;
 
-/// A name may appear more than once.
+/// Variables in order. A name may appear more than once.
 pub type Entries = Vec<(OsString, OsString)>;
 
 pub fn is_part(name: &OsStr) -> bool {
@@ -30,10 +30,11 @@ pub fn pack(entries: &Entries) -> Variables {
         bytes.extend_from_slice(value.as_bytes());
     }
     bytes.push(b'.');
-    let parts = bytes.chunks(PART_BYTES).enumerate();
+    let mut parts = Variables::new();
+    for (number, part) in bytes.chunks(PART_BYTES).enumerate() {
+        parts.insert(format!("{PREFIX}{number}"), OsString::from_vec(part.to_vec()));
+    }
     parts
-        .map(|(number, part)| (format!("{PREFIX}{number}"), OsString::from_vec(part.to_vec())))
-        .collect()
 }
 
 /// `None` if the parts are missing or damaged.

@@ -19,7 +19,7 @@ impl Flavour {
         }
     }
 
-    /// By what `--version` says: run bare, today's Open MPI no longer gives its name.
+    /// Goes by what `--version` says. Run with no argument, today's Open MPI doesn't give its name.
     pub fn from_version(said: &str) -> Option<Self> {
         let says = |words: [&str; 3]| words.iter().any(|word| said.contains(word));
         if says(["Open MPI", "OpenRTE", "PRRTE"]) {
@@ -56,14 +56,15 @@ impl Flavour {
     /// The words before a rank's trainit, which fail the job on a host where that does not run.
     /// Left to itself Hydra may wait for ever, and Open MPI 5 may say nothing or even exit 0.
     fn guard(self) -> [String; 3] {
+        let fail = match self {
+            Self::OpenMpi => format!("exit {NOT_FOUND}"),
+            Self::Hydra => hydra::abort_script(NOT_FOUND),
+        };
         let steps = [
             // The status is not enough: a shell runs an empty file, as a cut-off copy leaves.
             r#"[ -n "$("$0" --version)" ] && exec "$0" "$@""#,
             r#"echo "trainit: $0 does not run on $(uname -n); install it there" >&2"#,
-            &match self {
-                Self::OpenMpi => format!("exit {NOT_FOUND}"),
-                Self::Hydra => hydra::abort_script(NOT_FOUND),
-            },
+            &fail,
         ];
         ["/bin/sh".to_owned(), "-c".to_owned(), steps.join("; ")]
     }

@@ -72,7 +72,8 @@ pub fn kind(executable: &str, argv: &[String]) -> Kind {
     }
 }
 
-/// It handles a stop by signalling the data loaders too, which kills the trainer before it saves.
+/// `accelerate launch` counts as a wrapper, since it handles a stop by signalling the data loaders
+/// too, which kills the trainer before it saves.
 fn is_accelerate_launch(tool: &str, arguments: &[String]) -> bool {
     match tool {
         "accelerate-launch" | "accelerate.commands.launch" => true,

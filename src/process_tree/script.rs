@@ -1,4 +1,4 @@
-//! What a shell's text shows of its habits.
+//! What a script's text shows of how it treats signals, jobs and failures.
 
 use crate::base::signal::{Signal, SignalSet};
 use crate::process_tree::table::Script;

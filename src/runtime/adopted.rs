@@ -22,39 +22,29 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct AdoptedPipes(Vec<Adopted>);
 
-/// A second reading end.
+/// trainit's own reading end of a pipe that `reader` reads too.
 struct Adopted {
     name: PathBuf,
     end: OwnedFd,
     reader: Pid,
-    /// Nobody else reads it, for now or for good.
+    /// Nobody else reads the pipe, for now or for good.
     is_abandoned: bool,
 }
 
 impl AdoptedPipes {
+    /// Opens the pipes through which `reader` reads its descendants. A held reader reads nothing.
     pub fn adopt(&mut self, reader: Pid, is_held: bool, table: &ProcessTable) {
-        let below = table.get(reader).map(|top| table.subtree(top)).unwrap_or_default();
-        let written: HashSet<_> =
-            below.iter().skip(1).flat_map(|it| &it.outputs).map(PathBuf::from).collect();
-        // A named pipe may get its next reader at any time, so only the others are taken.
-        let reopen = move |reader| {
-            let pipes = Descriptor::all_of(reader)
-                .filter(|it| it.is_pipe() && written.contains(&it.target) && it.is_read_only());
-            let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
-            pipes
-                .filter_map(|it| Some((open(&it.link, flags, Mode::empty()).ok()?, it.target)))
-                .collect::<Vec<_>>()
-        };
-        let found =
-            each_within(TIMEOUT, vec![reader], move |pid| procfs::as_owner_of(pid, || reopen(pid)));
-        let found = found.into_iter().flatten().flatten();
-        let found: Vec<_> =
-            found.map(|(end, name)| Adopted { name, end, reader, is_abandoned: is_held }).collect();
+        let written = written_below(reader, table);
+        let reopen = move |pid| procfs::as_owner_of(pid, || reopen_pipes(pid, &written));
+        let opened = each_within(TIMEOUT, vec![reader], reopen).pop().flatten().unwrap_or_default();
         self.0.retain(|known| known.reader != reader);
-        self.0.extend(found);
+        for (name, end) in opened {
+            self.0.push(Adopted { name, end, reader, is_abandoned: is_held });
+        }
     }
 
-    /// Notes whose reader is gone, and lets go of those that a live reader has closed on purpose.
+    /// Notes the pipes whose reader is gone, and lets go of those that a live reader has closed on
+    /// purpose.
     pub fn update(&mut self, table: &ProcessTable) {
         self.0.retain_mut(|pipe| {
             let reads = |pid| procfs::reads_from(pid, &pipe.name);
@@ -71,13 +61,38 @@ impl AdoptedPipes {
         self.0.iter().filter(|pipe| pipe.is_abandoned).map(|pipe| pipe.end.as_fd())
     }
 
+    /// Empties the abandoned pipes, and lets go of those that have ended.
     pub fn discard_input(&mut self) {
         self.0.retain(|pipe| {
-            !pipe.is_abandoned
-                || matches!(
-                    read(&pipe.end, &mut vec![0; READ_BYTES]),
-                    Ok(1..) | Err(Errno::EAGAIN | Errno::EINTR)
-                )
+            if !pipe.is_abandoned {
+                return true;
+            }
+            let result = read(&pipe.end, &mut vec![0; READ_BYTES]);
+            matches!(result, Ok(1..) | Err(Errno::EAGAIN | Errno::EINTR))
         });
     }
+}
+
+/// The pipes and files that the descendants of `top` write.
+fn written_below(top: Pid, table: &ProcessTable) -> HashSet<PathBuf> {
+    let Some(top) = table.get(top) else { return HashSet::new() };
+    let descendants = table.subtree(top).into_iter().skip(1);
+    descendants.flat_map(|process| &process.outputs).map(PathBuf::from).collect()
+}
+
+/// A new end of each pipe among `written` that `reader` reads. A named pipe is left out, since it
+/// may get its next reader at any time.
+fn reopen_pipes(reader: Pid, written: &HashSet<PathBuf>) -> Vec<(PathBuf, OwnedFd)> {
+    let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+    let mut opened = Vec::new();
+    for descriptor in Descriptor::all_of(reader) {
+        if descriptor.is_pipe()
+            && written.contains(&descriptor.target)
+            && descriptor.is_read_only()
+            && let Ok(end) = open(&descriptor.link, flags, Mode::empty())
+        {
+            opened.push((descriptor.target, end));
+        }
+    }
+    opened
 }

@@ -8,14 +8,19 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
 use super::diagnose;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::sys::files::find_program;
 use crate::sys::spawn::{self, Program};
 
-/// Bytes with a NUL never get here: the plan has refused or dropped them.
+/// What runs a script that has no `#!` line.
+const SHELL: &CStr = c"/bin/sh";
+
+/// Joins `parts`. Bytes with a NUL never get here: the plan has refused or dropped them.
 pub fn c_string(parts: &[&OsStr]) -> CString {
     let mut bytes = Vec::with_capacity(parts.iter().map(|part| part.len()).sum::<usize>() + 1);
-    parts.iter().for_each(|part| bytes.extend_from_slice(part.as_bytes()));
+    for part in parts {
+        bytes.extend_from_slice(part.as_bytes());
+    }
     CString::new(bytes).unwrap_or_default()
 }
 
@@ -32,7 +37,7 @@ pub fn environment<N: AsRef<OsStr>, V: AsRef<OsStr>>(
 pub struct Command {
     path: CString,
     argv: Vec<CString>,
-    /// For looking at the file after trainit has left the directory.
+    /// The absolute path, for looking at the file after trainit has left the directory.
     pub file: PathBuf,
 }
 
@@ -52,15 +57,14 @@ impl Command {
         })
     }
 
-    /// For a command that will start much later, if ever. `option` names it in the error.
+    /// Finds a command that will start much later, if ever, and checks now that it may be run.
+    /// `option` names it in the error.
     pub fn find_runnable(argv: &[OsString], env: &[&CStr], option: &str) -> Result<Self> {
-        let check = |command: Self| match access(&command.file, AccessFlags::X_OK) {
-            Ok(()) => Ok(command),
-            Err(errno) => {
-                Err(diagnose::failed_start(&command.path.to_string_lossy(), &command.file, errno))
-            }
-        };
-        Self::find(argv, env).and_then(check).map_err(|error| error.within(option))
+        let command = Self::find(argv, env).map_err(|error| error.within(option))?;
+        if let Err(errno) = access(&command.file, AccessFlags::X_OK) {
+            return Err(command.failure(errno).within(option));
+        }
+        Ok(command)
     }
 
     /// Frees all but the file's name.
@@ -72,15 +76,17 @@ impl Command {
         let argv: Vec<&CStr> = self.argv.iter().map(CString::as_c_str).collect();
         let result = match start(&Program { path: &self.path, argv: &argv, env }) {
             Err(Errno::ENOEXEC) if diagnose::is_plain_script(&self.file) => {
-                let argv: Vec<_> =
-                    [c"/bin/sh", &self.path].into_iter().chain(argv.into_iter().skip(1)).collect();
-                start(&Program { path: c"/bin/sh", argv: &argv, env }).map_err(|_| Errno::ENOEXEC)
+                let mut shell_argv = vec![SHELL, &self.path];
+                shell_argv.extend(argv.iter().skip(1));
+                start(&Program { path: SHELL, argv: &shell_argv, env }).map_err(|_| Errno::ENOEXEC)
             }
             result => result,
         };
-        result.map_err(|errno| {
-            diagnose::failed_start(&self.path.to_string_lossy(), &self.file, errno)
-        })
+        result.map_err(|errno| self.failure(errno))
+    }
+
+    fn failure(&self, errno: Errno) -> Error {
+        diagnose::failed_start(&self.path.to_string_lossy(), &self.file, errno)
     }
 }
 

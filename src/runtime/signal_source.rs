@@ -19,7 +19,7 @@ use crate::base::error::{Error, Result, describe};
 use crate::base::signal::{Signal, SignalSet};
 use crate::sys::signals;
 
-/// One wake-up takes no more, so that a storm can't keep trainit from reaping.
+/// The most signals that one wake-up takes, so that a storm can't keep trainit from reaping.
 const BATCH: usize = 64;
 
 pub struct Received {
@@ -42,18 +42,9 @@ pub struct SignalSource {
 }
 
 impl SignalSource {
-    /// Only does what can fail, so that the rest can wait until the worker has started.
+    /// Does only the steps that can fail, so that `listen` can wait until the worker has started.
     pub fn new() -> Result<Self> {
-        let open = || -> io::Result<Self> {
-            let (read, write) = UnixStream::pair()?;
-            let endings = SignalDelivery::with_pipe(read, write, WithRawSiginfo, [0; 0])?;
-            let rest = SignalFd::with_flags(
-                &SigSet::all(),
-                SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC,
-            )?;
-            Ok(Self { endings, rest, is_listening: false })
-        };
-        open().map_err(|error| {
+        Self::open().map_err(|error| {
             Error::new(
                 format!("cannot receive signals: {}", describe(&error)),
                 "raise the limit on open files, or use --exec",
@@ -61,19 +52,30 @@ impl SignalSource {
         })
     }
 
+    fn open() -> io::Result<Self> {
+        let (read, write) = UnixStream::pair()?;
+        let no_signals_yet: [i32; 0] = [];
+        let endings = SignalDelivery::with_pipe(read, write, WithRawSiginfo, no_signals_yet)?;
+        let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
+        let rest = SignalFd::with_flags(&SigSet::all(), flags)?;
+        Ok(Self { endings, rest, is_listening: false })
+    }
+
+    /// Installs the handlers for the signals that end a job, and unblocks those.
     pub fn listen(&mut self) {
-        if std::mem::replace(&mut self.is_listening, true) {
+        if self.is_listening {
             return;
         }
-        // Under nohup a hangup stays ignored.
-        let is_wanted =
-            |signal: &Signal| *signal != Signal::HUP || !signals::is_ignored(Signal::HUP);
-        let is_handled = |signal: &Signal| {
-            !is_wanted(signal) || self.endings.handle().add_signal(signal.0).is_ok()
-        };
-        signals::unblock(SignalSet::of(
-            &Signal::ENDINGS.into_iter().filter(is_handled).collect::<Vec<_>>(),
-        ));
+        self.is_listening = true;
+        let mut unblocked = Vec::new();
+        for signal in Signal::ENDINGS {
+            // Under nohup a hangup stays ignored.
+            let stays_ignored = signal == Signal::HUP && signals::is_ignored(signal);
+            if stays_ignored || self.endings.handle().add_signal(signal.0).is_ok() {
+                unblocked.push(signal);
+            }
+        }
+        signals::unblock(SignalSet::of(&unblocked));
     }
 
     pub fn endings_fd(&self) -> BorrowedFd<'_> {
@@ -88,14 +90,14 @@ impl SignalSource {
         self.take_endings_with_origin().into_iter().map(|ending| ending.signal).collect()
     }
 
-    /// Several of one kind that came together count as one, as they do for the kernel.
+    /// Several signals of one kind that came together count as one, as they do for the kernel.
     pub fn take_endings_with_origin(&mut self) -> Vec<Ending> {
         let mut endings: Vec<Ending> = Vec::new();
         for info in self.endings.pending() {
             let signal = Signal(info.si_signo);
             // When a terminal closes, it is the shell that passes SIGHUP on to its jobs.
             let is_from_terminal = info.si_code == nix::libc::SI_KERNEL
-                || signal == Signal::HUP && terminal::has_hung_up();
+                || (signal == Signal::HUP && terminal::has_hung_up());
             match endings.iter_mut().find(|ending| ending.signal == signal) {
                 Some(ending) => ending.is_from_terminal |= is_from_terminal,
                 None => endings.push(Ending { signal, is_from_terminal }),
@@ -115,11 +117,11 @@ impl SignalSource {
         received.filter(|it| it.signal == Signal::CHLD || it.sender != getpid()).collect()
     }
 
-    /// For after a long wait, during which there was no worker.
+    /// Drops the signals meant for a worker that came during a long wait, when there was none.
     pub fn drop_workers_signals(&mut self) {
         for Received { signal, .. } in self.take_rest() {
             if signal != Signal::CHLD && !signal.is_for_whole_job() {
-                // Kept for the worker, it would arrive before any handler could, and kill it.
+                // Passed on, the signal would come before the worker has a handler, and kill it.
                 log::warn!("{signal} came before the worker started, and is dropped");
             }
         }

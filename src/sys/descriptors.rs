@@ -32,7 +32,8 @@ fn open_beyond_stdio() -> Vec<RawFd> {
     const USUAL: RawFd = 64;
     const SEARCHED_WITHOUT_PROC: RawFd = 1024;
     let usual = open_among(3..USUAL);
-    // Since Linux 6.2 its size is their number, which spares a listing that slows every start.
+    // Since Linux 6.2, this folder's size is the number of open descriptors. If all are accounted
+    // for, that spares a listing, which would slow every start.
     if std::fs::metadata("/proc/self/fd").is_ok_and(|all| all.len() == 3 + usual.len() as u64) {
         return usual;
     }
@@ -72,8 +73,9 @@ fn duplicate(fd: RawFd, how: i32, lowest: RawFd) -> nix::Result<OwnedFd> {
 
 /// Writes to a pipe or socket without waiting, and without a flag that the worker would share.
 pub fn write_without_waiting(fd: BorrowedFd, bytes: &[u8]) -> nix::Result<usize> {
+    const CURRENT_OFFSET: libc::c_long = -1;
+    const RWF_NOWAIT: libc::c_int = 8;
     let part = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
-    let (current_offset, no_wait) = (-1 as libc::c_long, 8);
     // SAFETY: `part` describes `bytes`, which the kernel only reads.
     let written = unsafe {
         libc::syscall(
@@ -81,9 +83,9 @@ pub fn write_without_waiting(fd: BorrowedFd, bytes: &[u8]) -> nix::Result<usize>
             fd.as_raw_fd(),
             &part,
             1,
-            current_offset,
-            current_offset,
-            no_wait,
+            CURRENT_OFFSET,
+            CURRENT_OFFSET,
+            RWF_NOWAIT,
         )
     };
     Errno::result(written).map(|count| count as usize)
@@ -97,10 +99,11 @@ pub fn kill_group_on_hangup(pipe_end: BorrowedFd, leader: Pid) -> nix::Result<()
         (F_SETSIG, libc::SIGKILL),
         (libc::F_SETFL, libc::O_ASYNC),
     ];
-    settings.into_iter().try_for_each(|(command, value)| {
+    for (command, value) in settings {
         // SAFETY: these three commands take an integer.
-        Errno::result(unsafe { libc::fcntl(pipe_end.as_raw_fd(), command, value) }).map(drop)
-    })
+        Errno::result(unsafe { libc::fcntl(pipe_end.as_raw_fd(), command, value) })?;
+    }
+    Ok(())
 }
 
 /// The kernel's `winsize`.

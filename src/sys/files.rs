@@ -11,7 +11,8 @@ use std::time::SystemTime;
 
 use nix::unistd::{AccessFlags, access};
 
-/// Differs between processes, even between the PID 1s of containers that share a volume.
+/// An ending for file names that differs between processes, even between the PID 1s of containers
+/// that share a volume.
 pub fn unique_suffix() -> String {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     format!("{}-{:x}", std::process::id(), now.as_nanos() as u64 & 0xff_ffff_ffff)
@@ -50,28 +51,34 @@ pub fn is_special(path: &Path) -> bool {
 /// A file that can't be replaced, because it is a mount point or its directory is read-only, is
 /// overwritten instead, and keeps its mode.
 pub fn replace(path: &Path, contents: &[u8], mode: u32) -> io::Result<()> {
-    use io::ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
+    use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
     if is_special(path) {
         return Err(io::Error::other("it is not an ordinary file"));
     }
-    let draft = path.with_file_name(format!(".trainit-{}", unique_suffix()));
-    let draft = Temporary::create(&draft, contents, mode).or_else(|error| match path.parent() {
-        Some(directory) if error.kind() == NotFound => {
-            fs::create_dir_all(directory)?;
-            Temporary::create(&draft, contents, mode)
-        }
-        _ => Err(error),
-    });
-    match draft {
-        // A rename that is only forbidden may concern a file that another user planted in /tmp.
-        Ok((draft, _)) => fs::rename(&draft.0, path).or_else(|error| match error.kind() {
-            ResourceBusy => open_emptied(path)?.write_all(contents),
-            _ => Err(error),
-        }),
+    let draft = match create_draft(path, contents, mode) {
+        Ok(draft) => draft,
         Err(error) if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem) => {
-            open_emptied(path).map_err(|_| error)?.write_all(contents)
+            return open_emptied(path).map_err(|_| error)?.write_all(contents);
         }
-        Err(error) => Err(error),
+        Err(error) => return Err(error),
+    };
+    match fs::rename(&draft.0, path) {
+        // A rename that is only forbidden may concern a file that another user planted in /tmp.
+        Err(error) if error.kind() == ResourceBusy => open_emptied(path)?.write_all(contents),
+        result => result,
+    }
+}
+
+/// Writes `contents` to a new file beside `path`.
+fn create_draft(path: &Path, contents: &[u8], mode: u32) -> io::Result<Temporary> {
+    let draft = path.with_file_name(format!(".trainit-{}", unique_suffix()));
+    let create = || Temporary::create(&draft, contents, mode).map(|(temporary, _)| temporary);
+    match (create(), path.parent()) {
+        (Err(error), Some(directory)) if error.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(directory)?;
+            create()
+        }
+        (result, _) => result,
     }
 }
 
@@ -80,7 +87,7 @@ fn open_emptied(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).truncate(true).custom_flags(flags).open(path)
 }
 
-/// A file that the kernel makes up. Its size reads as 0, so `fs::read` would take it in nibbles.
+/// A file that the kernel makes up. Its size reads as 0, so `fs::read` would need many calls.
 pub fn read_generated(path: impl AsRef<Path>) -> Option<String> {
     let mut bytes = Vec::with_capacity(4096);
     File::open(path).ok()?.take(u64::MAX).read_to_end(&mut bytes).ok()?;
@@ -102,7 +109,10 @@ pub fn find_program(name: &OsStr, path: Option<&OsStr>) -> Option<PathBuf> {
         .filter(|file| file.is_file());
     let can_run = |file: &PathBuf| access(file, AccessFlags::X_OK).is_ok();
     let first = matches.next()?;
-    if can_run(&first) { Some(first) } else { matches.find(can_run).or(Some(first)) }
+    if can_run(&first) {
+        return Some(first);
+    }
+    Some(matches.find(can_run).unwrap_or(first))
 }
 
 /// This binary's absolute path, with or without `/proc`.
@@ -110,6 +120,6 @@ pub fn own_path() -> io::Result<PathBuf> {
     std::env::current_exe().or_else(|error| {
         let name = std::env::args_os().next().unwrap_or_default();
         let found = find_program(&name, std::env::var_os("PATH").as_deref());
-        found.map_or(Err(error), std::path::absolute)
+        std::path::absolute(found.ok_or(error)?)
     })
 }

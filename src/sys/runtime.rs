@@ -1,6 +1,7 @@
 //! Settings of the C library, and limits of the process.
 
 use nix::libc;
+use nix::sys::resource::{Resource, getrlimit};
 
 /// Keeps a static `getaddrinfo` from loading the image's `libnss_*`, which may not match it.
 pub fn resolve_by_files_and_dns_only() {
@@ -36,23 +37,26 @@ pub fn release_free_memory() {
 
 /// How many bytes of arguments and variables `exec` accepts.
 pub fn exec_size_limit() -> usize {
-    let stack = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_STACK);
+    let stack = getrlimit(Resource::RLIMIT_STACK).map_or(u64::MAX, |(soft, _)| soft);
     // A quarter of the stack, but no more than its usual size gives: children may lower theirs.
-    stack.map_or(u64::MAX, |(soft, _)| soft / 4).clamp(128 << 10, 2 << 20) as usize
+    (stack / 4).clamp(128 << 10, 2 << 20) as usize
 }
 
-/// The processors that this process may run on.
+/// How many processors this process may run on.
 pub fn usable_cpus() -> Option<usize> {
     let mut mask = [0u64; 64];
     // SAFETY: the pointer and the size describe `mask`.
     let result =
         unsafe { libc::sched_getaffinity(0, size_of_val(&mask), mask.as_mut_ptr().cast()) };
-    (result == 0).then(|| mask.iter().map(|bits| bits.count_ones() as usize).sum())
+    if result != 0 {
+        return None;
+    }
+    Some(mask.iter().map(|bits| bits.count_ones() as usize).sum())
 }
 
 pub fn random_bytes() -> nix::Result<[u8; 32]> {
     let mut bytes = [0; 32];
-    // SAFETY: the pointer and the length describe `bytes`. So few always come whole.
+    // SAFETY: the pointer and the length describe `bytes`. A request this small is never cut short.
     nix::errno::Errno::result(unsafe {
         libc::getrandom(bytes.as_mut_ptr().cast(), bytes.len(), 0)
     })?;

@@ -54,19 +54,22 @@ pub fn is_ignored(signal: Signal) -> bool {
 }
 
 pub fn send(process: Pid, signal: Signal) -> nix::Result<()> {
-    kill(process, 1, signal)
+    // 0 would mean trainit's own group, and a negative number another group or every process.
+    if process.as_raw() <= 0 {
+        return Err(Errno::ESRCH);
+    }
+    kill(process.as_raw(), signal)
 }
 
 pub fn send_to_group(leader: Pid, signal: Signal) -> nix::Result<()> {
-    kill(leader, -1, signal)
-}
-
-fn kill(process: Pid, sign: i32, signal: Signal) -> nix::Result<()> {
-    let target = process.as_raw() * sign;
-    // 0 and -1 would mean trainit's own group and every process.
-    if process.as_raw() <= 0 || target == -1 {
+    // Negated, 0 would mean trainit's own group, and 1 every process.
+    if leader.as_raw() <= 1 {
         return Err(Errno::ESRCH);
     }
+    kill(-leader.as_raw(), signal)
+}
+
+fn kill(target: libc::pid_t, signal: Signal) -> nix::Result<()> {
     // SAFETY: kill takes no pointer.
     Errno::result(unsafe { libc::kill(target, signal.0) }).map(drop)
 }

@@ -18,6 +18,9 @@ use nix::unistd::{self, Pid};
 use super::signals;
 use crate::base::signal::{Signal, SignalSet};
 
+/// Unoptimized code needs a larger stack.
+const CHILD_STACK_BYTES: usize = if cfg!(debug_assertions) { 64 << 10 } else { 8 << 10 };
+
 pub struct Program<'a> {
     pub path: &'a CStr,
     pub argv: &'a [&'a CStr],
@@ -45,6 +48,7 @@ pub struct Setup<'a> {
     pub lets_siblings_trace: bool,
 }
 
+/// What the child needs for `exec`, and where it leaves its error.
 struct Handover<'a> {
     path: &'a CStr,
     argv: Vec<*const c_char>,
@@ -60,12 +64,15 @@ fn pointers(strings: &[&CStr]) -> Vec<*const c_char> {
 
 impl<'a> Handover<'a> {
     fn new(program: &Program<'a>, setup: &'a Setup<'a>) -> Self {
-        let (argv, env) = (pointers(program.argv), pointers(program.env));
+        let argv = pointers(program.argv);
+        let env = pointers(program.env);
         Self { path: program.path, argv, env, setup, error: None }
     }
 
     fn exec(&self) -> Errno {
-        (1..=Signal::LAST).for_each(|number| signals::restore_default(Signal(number)));
+        for number in 1..=Signal::LAST {
+            signals::restore_default(Signal(number));
+        }
         signals::set_mask(SignalSet::NONE);
         // SAFETY: both arrays end in null and point to strings that outlive this call.
         unsafe { libc::execve(self.path.as_ptr(), self.argv.as_ptr(), self.env.as_ptr()) };
@@ -83,10 +90,12 @@ impl<'a> Handover<'a> {
         if let Some(directory) = self.setup.directory {
             unistd::fchdir(directory)?;
         }
-        let outputs = self.setup.output.iter().flatten().zip([1, 2]);
-        for (pipe, target) in self.setup.input.iter().zip([0]).chain(outputs) {
-            // SAFETY: this changes only the child's own table of descriptors.
-            Errno::result(unsafe { libc::dup2(pipe.as_raw_fd(), target) })?;
+        if let Some(input) = self.setup.input {
+            redirect(libc::STDIN_FILENO, input)?;
+        }
+        if let Some([stdout, stderr]) = self.setup.output {
+            redirect(libc::STDOUT_FILENO, stdout)?;
+            redirect(libc::STDERR_FILENO, stderr)?;
         }
         if let Some((soft, hard)) = self.setup.open_files {
             setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?;
@@ -108,6 +117,12 @@ impl<'a> Handover<'a> {
     }
 }
 
+/// Only for the child: makes the descriptor `stream` a copy of `replacement`.
+fn redirect(stream: c_int, replacement: BorrowedFd) -> nix::Result<()> {
+    // SAFETY: this changes only the child's own table of descriptors.
+    Errno::result(unsafe { libc::dup2(replacement.as_raw_fd(), stream) }).map(drop)
+}
+
 extern "C" fn run_child(handover: *mut c_void) -> c_int {
     // SAFETY: `spawn` passed its own `Handover`, and is suspended until this child execs or ends.
     let handover = unsafe { &mut *handover.cast::<Handover>() };
@@ -119,9 +134,7 @@ extern "C" fn run_child(handover: *mut c_void) -> c_int {
 /// Starts `program` as the leader of a new process group.
 pub fn spawn(program: &Program, setup: &Setup) -> nix::Result<Pid> {
     let mut handover = Handover::new(program, setup);
-    // Unoptimized code needs more.
-    let mut stack =
-        [MaybeUninit::<u128>::uninit(); if cfg!(debug_assertions) { 4096 } else { 512 }];
+    let mut stack = [MaybeUninit::<u128>::uninit(); CHILD_STACK_BYTES / size_of::<u128>()];
     let stack_top: *mut MaybeUninit<u128> = stack.as_mut_ptr_range().end;
     let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
     // No handler of the parent may run in the child.
@@ -132,13 +145,12 @@ pub fn spawn(program: &Program, setup: &Setup) -> nix::Result<Pid> {
         unsafe { libc::clone(run_child, stack_top.cast(), flags, (&raw mut handover).cast()) };
     let child = Errno::result(child).map(Pid::from_raw);
     signals::set_mask(mask);
-    match (child?, handover.error) {
-        (child, None) => Ok(child),
-        (child, Some(error)) => {
-            let _ = nix::sys::wait::waitpid(child, None);
-            Err(error)
-        }
+    let child = child?;
+    if let Some(error) = handover.error {
+        let _ = nix::sys::wait::waitpid(child, None);
+        return Err(error);
     }
+    Ok(child)
 }
 
 /// Replaces trainit with `program`. Returns only if that fails.

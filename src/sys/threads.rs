@@ -47,15 +47,16 @@ where
     let (sender, receiver) = channel();
     let mut answers = Vec::new();
     let mut tasks: Vec<Task> = Vec::new();
-    for (place, input) in inputs.into_iter().enumerate() {
-        let (call, sender) = (Arc::clone(&call), sender.clone());
-        tasks.push(Box::new(move || drop(sender.send((place, call(input))))));
+    for (index, input) in inputs.into_iter().enumerate() {
+        let call = Arc::clone(&call);
+        let sender = sender.clone();
+        tasks.push(Box::new(move || drop(sender.send((index, call(input))))));
         answers.push(None);
     }
     drop(sender);
     begin_all(tasks);
-    while let Ok((place, answer)) = receiver.recv_timeout(timeout) {
-        answers[place] = Some(answer);
+    while let Ok((index, answer)) = receiver.recv_timeout(timeout) {
+        answers[index] = Some(answer);
     }
     answers
 }
@@ -67,8 +68,10 @@ fn begin_all(tasks: Vec<Task>) {
     let (all_taken, finished) = channel();
     let mut threads = 0;
     while waiting > 0 {
+        // Each round doubles the number of threads.
         for _ in 0..threads.clamp(1, waiting) {
-            let (queue, all_taken) = (Arc::clone(&queue), all_taken.clone());
+            let queue = Arc::clone(&queue);
+            let all_taken = all_taken.clone();
             if start(Box::new(move || work_through(&queue, &all_taken))).is_ok() {
                 threads += 1;
             } else if threads > 0 {
@@ -81,10 +84,12 @@ fn begin_all(tasks: Vec<Task>) {
             return work_through(&queue, &all_taken);
         }
         while finished.recv_timeout(SLOW_CALL).is_err() {
-            let before = std::mem::replace(&mut waiting, lock(&queue).len());
-            if waiting == before {
+            let still_waiting = lock(&queue).len();
+            if still_waiting == waiting {
+                // Every thread is stuck.
                 break;
             }
+            waiting = still_waiting;
         }
         waiting = lock(&queue).len();
     }
@@ -115,7 +120,7 @@ impl CallQueue {
         let (tasks, receiver) = channel::<Task>();
         let started = start(Box::new(move || receiver.into_iter().for_each(|task| task())));
         Self {
-            tasks: started.ok().map(|()| tasks),
+            tasks: if started.is_ok() { Some(tasks) } else { None },
             unfinished: Arc::default(),
             busy_since: Cell::new(Instant::now()),
         }

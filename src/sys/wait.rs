@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
-/// Whether any is ready before the deadline, if there is one.
+/// Whether any of `watched` is ready before the deadline, if there is one.
 pub fn until(deadline: Option<Instant>, watched: &mut [PollFd]) -> bool {
     loop {
         let left: Option<Duration> =
             deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         match ppoll(watched, left.map(Into::into), None) {
-            // The handler has written to a pipe, which matters only to those who watch it.
+            // A signal's handler has written to a pipe, which matters only to those who watch it.
             Err(Errno::EINTR) => {}
             result => return result.is_ok_and(|ready| ready > 0),
         }

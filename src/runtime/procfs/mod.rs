@@ -1,20 +1,24 @@
 //! What `/proc` tells of trainit's descendants.
 
+mod children;
+mod descriptor;
 mod details;
 mod reader;
+mod stat;
 mod table;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
 
+pub use descriptor::{Descriptor, reads_from};
 use nix::unistd::{Gid, Pid, Uid, geteuid, getpid, setfsgid, setfsuid};
 pub use reader::Reader;
 pub use table::{descendants, workers};
 
 use crate::sys::files::read_generated;
 
-/// A `/proc` from another PID namespace would name strangers, so it counts as none.
+/// A `/proc` from another PID namespace would show other processes under our numbers, so it counts as none.
 pub fn is_available() -> bool {
     static IS_OWN: LazyLock<bool> = LazyLock::new(|| {
         let status = read_generated("/proc/self/status").unwrap_or_default();
@@ -37,55 +41,31 @@ fn numbered_entries(directory: &str) -> impl Iterator<Item = i32> + use<> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-/// One of a process's descriptors.
-pub struct Descriptor {
-    pub link: PathBuf,
-    pub target: PathBuf,
-}
-
-impl Descriptor {
-    pub fn of(pid: Pid, fd: i32) -> std::io::Result<Self> {
-        let link = PathBuf::from(format!("/proc/{pid}/fd/{fd}"));
-        Ok(Self { target: fs::read_link(&link)?, link })
-    }
-
-    pub fn all_of(pid: Pid) -> impl Iterator<Item = Self> {
-        numbered_entries(&format!("/proc/{pid}/fd")).filter_map(move |fd| Self::of(pid, fd).ok())
-    }
-
-    /// A link's own permissions show how the descriptor was opened.
-    pub fn is_read_only(&self) -> bool {
-        self.link.symlink_metadata().is_ok_and(|link| link.permissions().readonly())
-    }
-
-    pub fn is_pipe(&self) -> bool {
-        self.target.as_os_str().as_encoded_bytes().starts_with(b"pipe:")
-    }
-}
-
-pub fn reads_from(pid: Pid, pipe: &Path) -> bool {
-    Descriptor::all_of(pid).any(|found| found.target == pipe && found.is_read_only())
-}
-
 /// Behind `gosu`, a worker's descriptors are shown only to its own user: Docker doesn't let root
 /// trace others. Root may still open files as that user, in this one thread.
-pub fn as_owner_of<T>(pid: Pid, look: impl FnOnce() -> T) -> T {
-    use std::os::unix::fs::MetadataExt;
-    let owner = geteuid().is_root().then(|| fs::metadata(format!("/proc/{pid}")).ok()).flatten();
-    let Some(owner) = owner.filter(|owner| owner.uid() != 0) else { return look() };
-    let before = (setfsgid(Gid::from_raw(owner.gid())), setfsuid(Uid::from_raw(owner.uid())));
-    let found = look();
-    setfsuid(before.1);
-    setfsgid(before.0);
+pub fn as_owner_of<T>(pid: Pid, read: impl FnOnce() -> T) -> T {
+    if !geteuid().is_root() {
+        return read();
+    }
+    let owner = match fs::metadata(format!("/proc/{pid}")) {
+        Ok(owner) if owner.uid() != 0 => owner,
+        _ => return read(),
+    };
+    let own_group = setfsgid(Gid::from_raw(owner.gid()));
+    let own_user = setfsuid(Uid::from_raw(owner.uid()));
+    let found = read();
+    setfsuid(own_user);
+    setfsgid(own_group);
     found
 }
 
 pub fn is_listening(port: u16) -> bool {
+    const LISTENING: &str = "0A";
     let local_port = format!(":{port:04X}");
     let is_listener = |line: &str| {
         let fields: Vec<_> = line.split_whitespace().collect();
-        fields.get(1).is_some_and(|address| address.ends_with(&local_port))
-            && fields.get(3) == Some(&"0A")
+        let [_, local_address, _, state, ..] = fields[..] else { return false };
+        local_address.ends_with(&local_port) && state == LISTENING
     };
     ["/proc/net/tcp", "/proc/net/tcp6"]
         .iter()

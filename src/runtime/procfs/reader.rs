@@ -18,7 +18,7 @@ const LONGEST_TRUST: Duration = Duration::from_secs(10);
 
 pub struct Reader {
     knows_launchers: bool,
-    /// Shared with the threads, so that an answer that comes late still counts at the next look.
+    /// Shared with the threads, so that an answer that comes late still counts for the next table.
     records: Arc<Mutex<HashMap<ProcessId, Record>>>,
 }
 
@@ -28,10 +28,11 @@ struct Record {
     /// What the process looked like, and how old it was, when the details were asked for.
     fingerprint: Fingerprint,
     age: Duration,
-    /// A thread is still reading them, so no other is sent after it.
+    /// A thread is still reading the details, so no second one is started.
     is_being_read: bool,
 }
 
+/// What `stat` shows of a process. When this changes, its details may have too.
 #[derive(Default, PartialEq)]
 struct Fingerprint {
     name: String,
@@ -78,10 +79,11 @@ impl Reader {
             let fingerprint = Fingerprint {
                 name: process.program.name.clone(),
                 image: entry.image,
-                page_faults: is_shell.then_some(entry.page_faults),
+                page_faults: if is_shell { Some(entry.page_faults) } else { None },
             };
-            let is_current = record.fingerprint == fingerprint
-                && process.age < record.age + LONGEST_TRUST.min(record.age / 4);
+            let trusted_for = LONGEST_TRUST.min(record.age / 4);
+            let is_current =
+                record.fingerprint == fingerprint && process.age < record.age + trusted_for;
             if !is_current && !record.is_being_read {
                 record = Record { fingerprint, age: process.age, is_being_read: true, ..record };
                 outdated.push(process.id());

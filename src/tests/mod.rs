@@ -6,6 +6,7 @@ mod disk;
 mod evidence;
 mod goodput;
 mod hosts;
+mod import_circles;
 mod layers;
 mod memory;
 mod process_tree;

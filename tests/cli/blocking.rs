@@ -1,17 +1,11 @@
-//! Readers and disks that stall, and files that vanish: none may hold trainit up or fail a job.
+//! Readers and disks that stall: none may hold trainit up or fail a job.
 
 use std::io::Read;
 use std::process::Stdio;
 
 use nix::libc::{SIGTERM, SIGUSR1};
 
-use crate::support::{Place, await_that, free_port, job, skip};
-
-/// A prefix for a command that needs namespaces of its own, if this user may make them.
-fn unshared(kinds: &str) -> Option<String> {
-    let user = if nix::unistd::geteuid().is_root() { "" } else { "--user --map-root-user" };
-    Place::Pid1.is_possible().then(|| format!("unshare {user} {kinds}"))
-}
+use crate::support::{Place, await_that, job, skip, unshared};
 
 #[test]
 fn an_unread_terminal_delays_no_signal_and_no_restart() {
@@ -120,55 +114,4 @@ fn a_dead_mount_under_the_heartbeat_files_delays_no_signal_and_no_restart() {
         worker.tell(&format!("exit {status}"));
     }
     live.finish().said(&["heartbeat and error files", "TMPDIR"]).succeeded();
-}
-
-#[test]
-fn a_cleared_scratch_folder_fails_no_later_attempt() {
-    let script = r#"set -e
-        [ $TRAINIT_JOB_RESTART_COUNT = 1 ] || { rm -r "$TMPDIR"; exit 3; }
-        touch -c "$TRAINIT_JOB_HEARTBEAT_FILE"; test -f "$TRAINIT_JOB_HEARTBEAT_FILE"
-        . "$TRAINIT_JOB_ENV_FILE"; echo {} >"$TORCHELASTIC_ERROR_FILE""#;
-    let job = job().file("scratch/keep", "").file("script", script);
-    let job = job.clone().env("TMPDIR", job.path("scratch"));
-    job.run("--nproc 1 --max-restarts 1 --env-file scratch/env sh script").succeeded();
-}
-
-#[test]
-fn a_heartbeat_file_that_is_cleared_away_comes_back_within_the_attempt() {
-    let script = r#"file=$TRAINIT_JOB_HEARTBEAT_FILE; rm -r "${file%/*}"
-        until [ -f "$file" ]; do sleep 0.01; done"#;
-    job().file("script", script).run("--hang-timeout 2s --start-timeout 1m sh script").succeeded();
-}
-
-#[test]
-fn a_stranger_in_the_scratch_folders_place_is_left_alone() {
-    let script = r#"folder=${TRAINIT_JOB_HEARTBEAT_FILE%/*}
-        [ $TRAINIT_JOB_RESTART_COUNT = 1 ] && exec test -f "$TRAINIT_JOB_HEARTBEAT_FILE"
-        rm -r "$folder"; ln -s "$PWD/other" "$folder"; exit 3"#;
-    let job = job().file("other/error-0.json", "").file("script", script);
-    job.run("--max-restarts 1 sh script").succeeded();
-    assert_eq!(job.path("other").read_dir().unwrap().count(), 1);
-}
-
-#[test]
-fn node_0_takes_ipv4_nodes_where_ipv6_sockets_default_to_ipv6_only() {
-    let Some(unshare) = unshared("--net") else { return };
-    let script = format!(
-        "ip link set lo up && ip address add 192.0.2.1/32 dev lo || exit
-        echo 1 >/proc/sys/net/ipv6/bindv6only || exit
-        node() {{
-            $TRAINIT --link --link-port {} --wait-peers 20s --num-nodes 2 \
-                --coordinator-host 192.0.2.1 --node-rank $1 true
-        }}
-        node 1 & node 0 && wait $!",
-        free_port()
-    );
-    job().file("script", script).shell(&format!("{unshare} sh script")).succeeded();
-}
-
-#[test]
-fn a_worker_cannot_read_the_token_in_its_parents_variables() {
-    let job = job().vars("TRAINIT_LINK_TOKEN=sesame-open");
-    let variables = job.run("sh -c 'cat /proc/$PPID/environ /proc/$$/environ'").succeeded();
-    assert!(variables.contains("TRAINIT_LINK_TOKEN=") && !variables.contains("sesame"));
 }

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::support::job;
 use crate::support::variables::TORCHRUN;
+use crate::support::{free_port, job, unshared};
 
 #[test]
 fn a_loopback_coordinator_is_pointed_out_on_later_nodes() {
@@ -34,4 +34,20 @@ fn no_framework_is_given_the_port_of_torchruns_agent() {
     job().vars(TORCHRUN).vars(preset).explain("").warns("JAX_COORDINATOR_ADDRESS is already");
     let node = job().on("b").explain("--hosts a,b torchrun x.py");
     node.exports("PET_MASTER_PORT=29500 JAX_COORDINATOR_ADDRESS=a:29530");
+}
+
+#[test]
+fn node_0_takes_ipv4_nodes_where_ipv6_sockets_default_to_ipv6_only() {
+    let Some(unshare) = unshared("--net") else { return };
+    let script = format!(
+        "ip link set lo up && ip address add 192.0.2.1/32 dev lo || exit
+        echo 1 >/proc/sys/net/ipv6/bindv6only || exit
+        node() {{
+            $TRAINIT --link --link-port {} --wait-peers 20s --num-nodes 2 \
+                --coordinator-host 192.0.2.1 --node-rank $1 true
+        }}
+        node 1 & node 0 && wait $!",
+        free_port()
+    );
+    job().file("script", script).shell(&format!("{unshare} sh script")).succeeded();
 }

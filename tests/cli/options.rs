@@ -172,3 +172,10 @@ fn install_leaves_a_copy_that_anyone_can_run() {
     );
     job.run("--install /dev/null/bin").failed(125, &["/dev/null/bin"]);
 }
+
+#[test]
+fn a_worker_cannot_read_the_token_in_its_parents_variables() {
+    let job = job().vars("TRAINIT_LINK_TOKEN=sesame-open");
+    let variables = job.run("sh -c 'cat /proc/$PPID/environ /proc/$$/environ'").succeeded();
+    assert!(variables.contains("TRAINIT_LINK_TOKEN=") && !variables.contains("sesame"));
+}

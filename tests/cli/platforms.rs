@@ -1,4 +1,4 @@
-//! What the recorded cases leave out: data, and damaged or missing input.
+//! Platforms without a test file of their own, and damaged or missing input on any platform.
 
 use serde_json::json;
 

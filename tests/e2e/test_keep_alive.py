@@ -125,13 +125,13 @@ def assert_untouched(shared):
 
 
 @each_of(HEALTHY)
-def test_healthy(cluster, job):
+def test_a_healthy_job_is_left_alone(cluster, job):
     job.start(cluster, REPORT).succeeds()
     assert_untouched(cluster.shared)
 
 
 @each_of(BROKEN)
-def test_broken(cluster, job):
+def test_a_broken_job_is_ended(cluster, job):
     running = job.start(cluster, REPORT)
     running.wait()
     ending = report(cluster.shared)

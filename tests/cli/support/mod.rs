@@ -305,3 +305,9 @@ impl Explained {
         self
     }
 }
+
+/// A prefix for a command that needs namespaces of its own, if this user may make them.
+pub fn unshared(kinds: &str) -> Option<String> {
+    let user = if nix::unistd::geteuid().is_root() { "" } else { "--user --map-root-user" };
+    Place::Pid1.is_possible().then(|| format!("unshare {user} {kinds}"))
+}

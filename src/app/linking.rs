@@ -1,7 +1,10 @@
 //! Whether this trainit joins the job's others, as which node, and where.
 
+use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
+
+use log::warn;
 
 use super::Step;
 use crate::base::error::{Error, Result, describe};
@@ -11,16 +14,19 @@ use crate::cli;
 use crate::host::Host;
 use crate::host::resolver::Lookups;
 use crate::job::{Basis, Fact, Job, Known, Need, Role, address};
-use crate::link::messages::Shape;
+use crate::link::messages::{RecoveryOptions, Shape};
 use crate::link::trust::Key;
 use crate::link::{Config, TOKEN_VARIABLE};
 use crate::plan::{Plan, PlanInputs};
 use crate::runtime::{Endpoint, LinkDriver, Listener, SignalSource};
+use crate::supervisor::{HangLimit, RestartLimit, TimedPause};
 use crate::sys::runtime::random_bytes;
 
 /// The last port of the block that is derived for a job on shared nodes.
 const PORT_OFFSET: u16 = 31;
 const DEFAULT_JOIN_TIMEOUT: Duration = Duration::from_secs(15 * 60);
+/// A greeting has room for little.
+const OPTION_BYTES: usize = 64;
 const DNS_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Membership {
@@ -29,9 +35,9 @@ pub struct Membership {
 }
 
 pub fn node(job: &Job, host: &Host, is_linked: bool) -> Node {
-    let role = match job.role.get().filter(|_| is_linked) {
-        Some(Role::Ps) => NodeRole::Server,
-        Some(Role::Evaluator) => NodeRole::Evaluator,
+    let role = match job.role.get() {
+        Some(Role::Ps) if is_linked => NodeRole::Server,
+        Some(Role::Evaluator) if is_linked => NodeRole::Evaluator,
         _ => NodeRole::Trainer,
     };
     let index = if role == NodeRole::Trainer { job.node_rank.get() } else { job.role_index.get() };
@@ -43,6 +49,7 @@ pub fn membership(
     plan: &Plan,
     inputs: &PlanInputs,
     config: &cli::Config,
+    pause: Option<TimedPause>,
 ) -> Result<Option<Membership>> {
     let (job, host) = (&plan.job, &inputs.host);
     let Some(link) = &config.link else { return Ok(None) };
@@ -51,13 +58,17 @@ pub fn membership(
         |why: String, cure: &str| Error::new(format!("{wanted_by} can't work here: {why}"), cure);
     let lacking =
         |need| Error::new(format!("{wanted_by} needs to link the job's nodes"), job.lacks(need));
-    if let Some(role) = job.role.as_ref().filter(|_| job.is_launcher()) {
+    if let Some(role) = &job.role
+        && job.is_launcher()
+    {
         // It sees every rank's output and end through the command that it runs.
         let why = format!("this is a launcher ({}), so no other trainit would join", role.source);
         let cure = "drop it, or start one trainit on each node";
         return if link.is_explicit { Err(refusal(why, cure)) } else { Ok(None) };
     }
-    if let Some(launcher) = job.started_by.as_ref().filter(|_| inputs.options.nproc.is_none()) {
+    if let Some(launcher) = &job.started_by
+        && inputs.options.nproc.is_none()
+    {
         let why = format!(
             "{} starts a trainit for each rank, and may put several on a node",
             launcher.name
@@ -96,7 +107,7 @@ pub fn membership(
     let name = link.name.as_ref().or(job.id.value()).map_or("", String::as_str);
     let config = Config {
         job: text::shorten(name, limits::HOST_NAME_BYTES),
-        key: Key(host.var(TOKEN_VARIABLE).map(|token| token.text.into_bytes()).unwrap_or_default()),
+        key: key(host),
         seed: random_bytes().map_err(|errno| {
             refusal(format!("no random numbers: {}", errno.desc()), "allow getrandom")
         })?,
@@ -107,13 +118,62 @@ pub fn membership(
             evaluators,
             workers: role.trains().then_some(plan.workers.len()),
         },
+        command_hash: command_hash(inputs),
         hosts: job.hosts.value().map(Rc::clone).unwrap_or_default(),
         address: address::Address { host: coordinator.clone(), port: Some(port) }.to_string(),
         join_timeout: config.wait_peers.unwrap_or(DEFAULT_JOIN_TIMEOUT),
-        recovery: super::policy::of(config, true).recovery,
-        epoch: (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
+        policy: super::policy::of(config, true, pause),
+        options: recovery_options(config),
     };
     Ok(Some(Membership { config, endpoint: Endpoint { host: coordinator.clone(), port } }))
+}
+
+/// A token from a file often ends in a line break.
+fn key(host: &Host) -> Key {
+    let token = host.raw(TOKEN_VARIABLE).map(|token| token.as_bytes().trim_ascii());
+    Key(token.unwrap_or_default().to_vec())
+}
+
+fn warn_of_empty_token(host: &Host) {
+    if host.env.contains_key(std::ffi::OsStr::new(TOKEN_VARIABLE)) && key(host).0.is_empty() {
+        warn!(
+            "{TOKEN_VARIABLE} is empty, so the link has no secret; check the file that it is from"
+        );
+    }
+}
+
+fn command_hash(inputs: &PlanInputs) -> u64 {
+    let words: Vec<_> = inputs.options.command.iter().map(|word| word.as_bytes()).collect();
+    text::stable_hash(&words.join(&0))
+}
+
+/// The options of which node 0's count for the whole job.
+fn recovery_options(config: &cli::Config) -> RecoveryOptions {
+    let mut options = RecoveryOptions::new();
+    let mut add = |name: &str, value: Option<String>| {
+        options.extend(value.map(|value| (name.to_owned(), text::shorten(&value, OPTION_BYTES))));
+    };
+    if let Some(restarts) = &config.restarts {
+        match restarts.limit {
+            RestartLimit::Count(count) => add("--max-restarts", Some(count.to_string())),
+            RestartLimit::WhileAdvancing => add("--keep-alive", Some(String::new())),
+        }
+        add("--restart-reset", restarts.reset_after.map(text::duration));
+        let mut fatal = restarts.fatal_statuses.clone();
+        fatal.sort_unstable();
+        add("--fatal-exit", fatal.iter().map(u8::to_string).reduce(|all, one| all + "," + &one));
+    }
+    if let Some(hangs) = config.hangs {
+        let prefix = if let HangLimit::Auto { .. } = hangs.limit { "auto:" } else { "" };
+        add("--hang-timeout", Some(prefix.to_owned() + &text::duration(hangs.limit.shortest())));
+        add("--start-timeout", hangs.start_timeout.map(text::duration));
+    }
+    if let Some(time_limit) = config.time_limit {
+        add("--time-limit", time_limit.limit.map(text::duration));
+        add("--stop-before", Some(text::duration(time_limit.stop_before)));
+    }
+    add("--checkpoint-marker", config.checkpoints.as_ref().and_then(|it| it.marker.clone()));
+    options
 }
 
 impl Membership {
@@ -122,7 +182,8 @@ impl Membership {
         format!("a real run links the nodes through {address}, and waits up to {timeout} for all")
     }
 
-    pub fn open(self) -> Result<LinkDriver> {
+    pub fn open(self, host: &Host) -> Result<LinkDriver> {
+        warn_of_empty_token(host);
         let node = &self.config.node;
         let listen = || {
             Listener::bind(&self.endpoint).map_err(|error| {
@@ -143,6 +204,7 @@ impl Membership {
 pub fn assign_rank(
     inputs: &mut PlanInputs,
     config: &cli::Config,
+    pause: Option<TimedPause>,
     signals: &mut SignalSource,
 ) -> Step<Option<LinkDriver>> {
     if !config.assigns_ranks() {
@@ -158,11 +220,13 @@ pub fn assign_rank(
     // Any rank gives the job's shape.
     set_rank(inputs, 0);
     let plan = Plan::new(inputs, None)?;
-    let Some(Membership { mut config, endpoint }) = membership(&plan, inputs, config)? else {
+    let Some(Membership { mut config, endpoint }) = membership(&plan, inputs, config, pause)?
+    else {
         return Ok(None);
     };
-    let listener =
-        is_own(&endpoint.host, &inputs.host).then(|| Listener::bind(&endpoint).ok()).flatten();
+    warn_of_empty_token(&inputs.host);
+    let is_on_coordinator = is_own(&endpoint.host, &inputs.host);
+    let listener = if is_on_coordinator { Listener::bind(&endpoint).ok() } else { None };
     config.node.index = listener.as_ref().map(|_| 0);
     let mut link = LinkDriver::new(config, endpoint, listener.map(Ok))?;
     set_rank(inputs, link.await_rank(signals)?);

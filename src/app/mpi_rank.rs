@@ -80,7 +80,7 @@ impl MpiRank {
     pub fn adjust(&self, policy: &mut Policy) {
         policy.relayed_stop = self.gets_relayed_stop.then_some(RELAYED_STOP);
         if self.is_dmlc {
-            policy.leftovers = Some(Leftovers::Stop);
+            policy.stops.leftovers = Some(Leftovers::Stop);
         }
     }
 

@@ -7,7 +7,7 @@ use super::Step;
 use crate::plan::PlanInputs;
 use crate::report::Report;
 use crate::runtime::{self, Launch, SignalSource, WorkerCommand};
-use crate::supervisor::{Policy, WorkerSpec};
+use crate::supervisor::{Policy, StopPolicy, WorkerSpec};
 
 /// It has no checkpoint to save.
 const GRACE: Duration = Duration::from_secs(5);
@@ -23,12 +23,12 @@ pub fn run(
     let spec = WorkerSpec { name: name.to_owned(), ..WorkerSpec::default() };
     let workers = vec![WorkerCommand { spec, argv, ..WorkerCommand::default() }];
     let policy = Policy {
-        grace: inputs.options.grace.or(Some(GRACE)),
+        stops: StopPolicy { grace: inputs.options.grace.or(Some(GRACE)), ..StopPolicy::default() },
         is_preparation: true,
         ..Policy::default()
     };
     let report = runtime::run(Launch { workers, policy, ..launch }, signals, None);
-    match report.outcome.stop_signal {
+    match report.outcome.stop_signal() {
         Some(signal) => Err(Report::stopped_before_start(signal).into()),
         None => Ok(report),
     }

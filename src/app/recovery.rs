@@ -13,7 +13,8 @@ use crate::link::TOKEN_VARIABLE;
 use crate::plan::{Plan, PlanInputs, env_file};
 use crate::report::error_file;
 use crate::report::status::Status;
-use crate::runtime::{KeptFile, Launch, Watching};
+use crate::runtime::saves::Checkpoints;
+use crate::runtime::{KeptFile, Launch, TrainingSetup, Watching};
 use crate::sys;
 use crate::sys::files::{self, Temporary};
 
@@ -33,6 +34,7 @@ pub fn prepare_files(
     // Workers don't inherit it, but could read it in `/proc/$PPID/environ`.
     sys::runtime::erase_variable(TOKEN_VARIABLE);
     let recovers = config.watch.is_some();
+    launch.training = training_setup(config)?;
     let absolute = |name| host.raw(name).and_then(|path| std::path::absolute(path).ok());
     let own_error_file = absolute(error_file::VARIABLE);
     // As under torchrun, an empty value switches them off.
@@ -62,11 +64,11 @@ pub fn prepare_files(
         shown_ranks: output.shown_ranks.clone(),
         prefixes: console.map(|console| console.prefixes(&plan.workers)).unwrap_or_default(),
         log_name,
-        first_number: first_number.filter(|_| recovers).unwrap_or(0),
+        first_number: if recovers { first_number.unwrap_or(0) } else { 0 },
     });
     let mut files = Files {
         temporary_status: None,
-        own_error_file: own_error_file.filter(|_| launch.records_errors),
+        own_error_file: if launch.records_errors { own_error_file } else { None },
     };
     let (Some(watch), Some(output)) = (&config.watch, &config.output) else { return Ok(files) };
     if let Some(directory) = &output.log_dir {
@@ -105,6 +107,24 @@ pub fn prepare_files(
         Err(error) => warn!("{}", cannot_write(&path, error)),
     }
     Ok(files)
+}
+
+fn training_setup(config: &Config) -> Result<TrainingSetup> {
+    let mut checkpoints = None;
+    if let Some(wanted) = &config.checkpoints {
+        // trainit is about to leave the workers' directory.
+        let glob = std::path::absolute(&wanted.glob).map_err(|error| {
+            let problem = format!("cannot tell where --checkpoints is: {}", describe(&error));
+            Error::new(problem, "give an absolute path")
+        })?;
+        checkpoints = Some(Checkpoints::new(&glob, wanted.marker.clone()));
+    }
+    Ok(TrainingSetup {
+        observes: config.observes(),
+        serves_stacks: config.watch.is_some(),
+        checkpoints,
+        log_directories: config.output.iter().filter_map(|it| it.log_dir.clone()).collect(),
+    })
 }
 
 fn make_log_dir(directory: &Path) -> Result<()> {

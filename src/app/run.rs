@@ -19,8 +19,8 @@ use crate::plan::env_file::{self, Destination};
 use crate::plan::{Plan, PlanInputs, dmlc_mpi, explain, mpi_passing};
 use crate::report::Report;
 use crate::runtime::journal::Journal;
-use crate::runtime::{self, Launch, SignalSource, WorkerCommand, output, program};
-use crate::supervisor::{Leftovers, WorkerSpec};
+use crate::runtime::{self, Launch, SignalSource, WorkerCommand, output, own_readers, program};
+use crate::supervisor::{Leftovers, TimedPause, WorkerSpec};
 use crate::sys::files::{self, Temporary};
 use crate::sys::signals;
 
@@ -33,6 +33,7 @@ pub struct Run {
     report_file: Option<ReportFile>,
     error_file: Option<PathBuf>,
     began: Instant,
+    pause: Option<TimedPause>,
     journal: Option<Journal>,
     /// Files that go when trainit does.
     temporaries: Vec<Temporary>,
@@ -52,6 +53,7 @@ pub fn run(
         report_file,
         error_file: None,
         began: Instant::now(),
+        pause: None,
         journal: None,
         temporaries: Vec::new(),
     };
@@ -65,8 +67,9 @@ pub fn run(
         journal.finish(&report);
     }
     let outcome = &report.outcome;
-    if outcome.stop_signal == Some(Signal::INT) && outcome.status == Signal::INT.exit_status() {
+    if outcome.stop_signal() == Some(Signal::INT) && outcome.status == Signal::INT.exit_status() {
         output::drain();
+        own_readers::await_their_end();
         runtime::die_of_interrupt();
     }
     leave(&report, run.mpi_rank.as_ref())
@@ -96,6 +99,7 @@ pub fn refuse(
 fn leave(report: &Report, mpi_rank: Option<&MpiRank>) -> u8 {
     // The cause must be out before mpirun hears of a failure, and ends everything.
     output::drain();
+    own_readers::await_their_end();
     mpi_rank.map_or(report.outcome.status, |rank| rank.leave(&report.outcome))
 }
 
@@ -114,6 +118,7 @@ impl Run {
                 self.report_file = self.config.report.clone().map(ReportFile::new);
             }
         }
+        self.pause = policy::pause(&self.config, &self.inputs.host, self.began)?;
         let (mut launch, plan) = if self.inputs.options.is_dmlc {
             self.dmlc_launch(&mut signals)?
         } else {
@@ -134,13 +139,13 @@ impl Run {
     }
 
     fn worker_launch(&mut self, signals: &mut SignalSource) -> Step<(Launch, Plan)> {
-        let early_link = linking::assign_rank(&mut self.inputs, &self.config, signals)?;
+        let early_link = linking::assign_rank(&mut self.inputs, &self.config, self.pause, signals)?;
         let inputs = &self.inputs;
         let mut destinations =
             env_file::destinations(&inputs.host, &inputs.options).into_iter().peekable();
         let mut plan = Plan::new(inputs, destinations.peek().map(Destination::path))?;
         plan.check_before_start(inputs);
-        let membership = linking::membership(&plan, inputs, &self.config)?;
+        let membership = linking::membership(&plan, inputs, &self.config, self.pause)?;
         self.announce(&plan, membership.is_some(), signals)?;
         while let Some(destination) = destinations.next() {
             let (path, text) = (destination.path(), env_file::render(&plan.recorded));
@@ -166,7 +171,7 @@ impl Run {
         }
         let mut launch = self.launch(&mut plan, membership.is_some());
         if let Some(membership) = membership {
-            launch.link = Some(early_link.map_or_else(|| membership.open(), Ok)?);
+            launch.link = Some(early_link.map_or_else(|| membership.open(&inputs.host), Ok)?);
         }
         Ok((launch, plan))
     }
@@ -174,20 +179,21 @@ impl Run {
     fn dmlc_launch(&self, signals: &mut SignalSource) -> Step<(Launch, Plan)> {
         let inputs = &self.inputs;
         let facts = dmlc_mpi::facts(inputs)?;
-        linking::membership(&facts, inputs, &self.config)?;
+        linking::membership(&facts, inputs, &self.config, self.pause)?;
         self.announce(&facts, false, signals)?;
         let dmlc_mpi::DmlcPlan { mut plan, helper_name, port, is_hydra } =
             dmlc_mpi::plan(facts, inputs, |mpirun| mpi_probe::probe(mpirun, inputs, signals))?;
         let mut launch = self.launch(&mut plan, false);
         for (worker, name) in launch.workers.iter_mut().zip([helper_name, "mpirun"]) {
-            (worker.spec.name, worker.spec.is_helper) = (name.to_owned(), name == helper_name);
+            worker.spec.name = name.to_owned();
+            worker.spec.is_helper = name == helper_name;
         }
         // MXNet's roles wait for their scheduler, but XGBoost's workers soon give up on a tracker.
         launch.policy.first_listens_on = (inputs.options.dmlc.servers == 0).then_some(port);
         // MPICH's mpirun exits 0 when a signal has killed its ranks.
         launch.policy.stop_is_failure = true;
         launch.policy.watches_launcher = is_hydra;
-        launch.policy.leftovers.get_or_insert(Leftovers::Stop);
+        launch.policy.stops.leftovers.get_or_insert(Leftovers::Stop);
         Ok((launch, plan))
     }
 
@@ -200,10 +206,22 @@ impl Run {
         for warning in &plan.warnings {
             warn!("{warning}");
         }
-        match self.config.wait_peers.filter(|_| !is_linked) {
-            Some(timeout) => peers::wait(peers::needed_names(&plan.job), timeout, signals),
-            None => Ok(()),
+        match self.config.wait_peers {
+            Some(timeout) if !is_linked => {
+                peers::wait(peers::needed_names(&plan.job), timeout, signals)
+            }
+            _ => Ok(()),
         }
+    }
+
+    /// Whether the command is a training job, which a third Ctrl-C must be able to end. Any other
+    /// may be interactive, and gets the terminal from the start.
+    fn keeps_terminal(&self) -> bool {
+        let options = &self.inputs.options;
+        let is_training = self.config.watch.is_some()
+            || options.nproc.is_some()
+            || words::runs_python_script(&options.command);
+        is_training && self.config.stops.kills_at_third_interrupt
     }
 
     fn launch(&self, plan: &mut Plan, is_linked: bool) -> Launch {
@@ -213,11 +231,12 @@ impl Run {
         let has_ranks = plan.job.started_by.is_some() || is_linked;
         let command = |worker: &mut crate::plan::Worker| {
             // The ranks beneath a launcher are its own to name.
-            let launcher = words::launcher(&worker.argv).filter(|_| is_linked);
-            let rank = worker.rank.filter(|_| launcher.is_none());
-            let name = rank
-                .filter(|_| has_ranks)
-                .map_or(launcher.unwrap_or("the worker").to_owned(), |rank| format!("rank {rank}"));
+            let launcher = if is_linked { words::launcher(&worker.argv) } else { None };
+            let rank = if launcher.is_none() { worker.rank } else { None };
+            let name = match rank {
+                Some(rank) if has_ranks => format!("rank {rank}"),
+                _ => launcher.unwrap_or("the worker").to_owned(),
+            };
             WorkerCommand {
                 spec: WorkerSpec { name, rank, is_helper: false },
                 environment: program::environment(&worker.variables),
@@ -229,7 +248,8 @@ impl Run {
             setup: plan.job_setup(&self.inputs),
             workers: plan.workers.iter_mut().map(command).collect(),
             environment,
-            policy: policy::of(&self.config, is_linked),
+            policy: policy::of(&self.config, is_linked, self.pause),
+            keeps_terminal: self.keeps_terminal(),
             node: linking::node(&plan.job, host, is_linked),
             root: options.root.clone(),
             knows_launchers: options.is_dmlc || mpi_passing::is_wanted(&plan.job, options),

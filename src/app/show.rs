@@ -80,7 +80,7 @@ fn preview(inputs: &PlanInputs, config: &Config) -> Result<Plan> {
         plan.notes
             .push(format!("{} was not sourced, and may change any of this", script.display()));
     }
-    if let Some(membership) = linking::membership(&plan, inputs, config)? {
+    if let Some(membership) = linking::membership(&plan, inputs, config, None)? {
         plan.notes.push(membership.describe());
     } else if let Some(timeout) = config.wait_peers {
         let names = peers::needed_names(&plan.job);

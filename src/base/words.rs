@@ -91,3 +91,11 @@ pub fn for_shell(argv: &[OsString]) -> String {
     };
     argv.iter().map(written).collect::<Vec<_>>().join(" ")
 }
+
+/// Whether this is Python with a script or a module to run, and no prompt afterwards.
+pub fn runs_python_script(argv: &[OsString]) -> bool {
+    let [python, arguments @ ..] = argv else { return false };
+    let first_operand = arguments.iter().position(|word| !word.as_bytes().starts_with(b"-"));
+    base_name(python).starts_with(b"python")
+        && first_operand.is_some_and(|place| !arguments[..place].iter().any(|word| word == "-i"))
+}

@@ -1,23 +1,38 @@
 //! What the nodes say to each other. Each side sends its state, not events, so a reconnection
-//! needs no history. No message can carry a command, a path or a variable.
+//! needs no history. No message can carry a command or a variable.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::Error;
 use crate::base::node::Node;
-use crate::base::signal::Signal;
-use crate::supervisor::WorkerView;
-use crate::supervisor::verdict::{CauseKind, NodeReport, Verdict};
-use crate::supervisor::watchdog::Liveness;
+use crate::supervisor::judge::Budget;
+use crate::supervisor::verdict::{CauseKind, Next, NodeReport, Notice, Verdict};
+use crate::supervisor::{JobProgress, Signs, StopRequest, WorkerView};
+use crate::training::saves::{CheckpointSurvey, TornRuling};
+use crate::training::stack_groups::StackGroups;
+use crate::training::straggler::NodeWaits;
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
+
+/// The value of each recovery option that a node was given, by the option's name.
+pub type RecoveryOptions = BTreeMap<String, String>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum ToHub {
-    Hello(Hello),
+    Hello(Box<Hello>),
     State(NodeState),
+    Signs {
+        attempt: u32,
+        signs: Signs,
+    },
+    Details(Details),
+    /// Somebody has run `trainit --stacks` on this node.
+    StacksWanted,
+    /// The answer to `TakeStacks`.
+    Stacks(StackGroups),
     Pong(u64),
 }
 
@@ -28,13 +43,21 @@ pub enum ToMember {
         version: u32,
         nonce: String,
     },
+    /// For a node that has no rank yet. `Welcome` follows once the hub can give it one.
+    Queued {
+        proof: String,
+    },
     Welcome {
         proof: String,
         index: usize,
+        options: RecoveryOptions,
     },
     Refusal(Refusal),
-    State(JobState),
+    State(Box<JobState>),
     Roster(Roster),
+    TakeStacks,
+    /// The answer to `StacksWanted`.
+    Stacks(StackGroups),
     Ping(u64),
 }
 
@@ -47,7 +70,9 @@ pub struct Hello {
     pub incarnation: u64,
     pub node: Node,
     pub shape: Shape,
-    /// What an earlier node 0 last said, from which a new one goes on.
+    pub command_hash: u64,
+    pub options: RecoveryOptions,
+    /// Set if this trainit has been part of a run.
     pub memory: Option<Memory>,
 }
 
@@ -56,76 +81,106 @@ pub struct Hello {
 pub struct Shape {
     pub trainers: usize,
     pub servers: usize,
-    /// Those that the job lists. Others may join too, but nobody waits for them.
+    /// The evaluators that the job lists. Others may join too, but nobody waits for them.
     pub evaluators: usize,
-    /// On each training node. Other nodes don't know.
+    /// The workers on each training node. Other nodes don't know.
     pub workers: Option<usize>,
 }
 
+/// One run of a job, from its first start to its last verdict. It outlives a replaced node 0.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub id: u64,
+    /// Of node 0's command.
+    pub command_hash: u64,
+}
+
+/// What an earlier node 0 last said, from which a new one goes on.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Memory {
+    pub run: Run,
     pub attempt: u32,
-    pub spent: u32,
+    pub budget: Budget,
     pub phase: JobPhase,
+    /// What followed the attempt before, if this node knows.
+    pub last_next: Option<Next>,
     pub ran_for: Duration,
+    /// Whether this node's workers have all succeeded.
+    pub has_finished: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum Refusal {
-    /// These two come before the hub has proved anything.
+    /// This and `OtherJob` come before the hub has proved anything.
     WrongToken,
     OtherJob,
     /// Node 0 has dialled itself.
     Yourself,
+    /// The node has come for a later run than the hub's, which is about to make way.
+    TryAgain,
+    /// The node belongs to an earlier run than the hub's, whose node 0 is gone for good.
+    NewRun {
+        proof: String,
+    },
     Conflict {
         proof: String,
         error: Error,
     },
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct NodeState {
     /// The attempt that `stage` speaks of.
     pub attempt: u32,
     pub stage: NodeStage,
-    /// The platform has asked this node to stop.
-    pub leaving: Option<Signal>,
-    /// Only in small jobs.
-    pub workers: Vec<WorkerView>,
+    /// What has asked this node to stop. It then starts no other attempt.
+    pub request: Option<StopRequest>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum NodeStage {
-    #[default]
-    Ready,
+    Ready(CheckpointSurvey),
     Running {
-        liveness: Liveness,
-        has_reported_progress: bool,
+        needs_restart_for_memory: bool,
     },
     Stopping(CauseKind),
     Ended {
-        reason: CauseKind,
+        kind: CauseKind,
         report: Box<NodeReport>,
-        liveness: Liveness,
     },
-    Concluding,
+    /// Nothing runs, but the node isn't ready for another attempt.
+    Busy,
+}
+
+/// What people want to know of a node. It decides nothing.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Details {
+    /// Empty in a large job.
+    pub workers: Vec<WorkerView>,
+    pub waits: NodeWaits,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct JobState {
+    pub run: Run,
     pub attempt: u32,
     pub phase: JobPhase,
-    pub spent: u32,
+    pub budget: Budget,
     pub max_restarts: u32,
+    pub has_restart_left: bool,
+    /// How often the hub wants to hear of signs of life.
+    pub check_interval: Duration,
+    /// What to set aside before this attempt.
+    pub ruling: TornRuling,
     /// On the last attempt that has ended.
     pub verdict: Option<Verdict>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum JobPhase {
     Gathering,
     Running,
-    Stopping(CauseKind),
+    Stopping(Notice),
     Over,
 }
 
@@ -135,8 +190,9 @@ pub struct Roster {
     /// Every node of a small job; of a large one, the first few that differ from most.
     pub lines: Vec<RosterLine>,
     pub counts: Vec<(Presence, usize)>,
-    /// The nodes that the next attempt waits for, in words.
+    /// The nodes that the job's next step waits for, in words.
     pub awaited: String,
+    pub progress: JobProgress,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -149,7 +205,7 @@ pub struct RosterLine {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Presence {
-    /// It has never joined.
+    /// The node has never joined.
     Missing,
     Lost,
     Waiting,
@@ -159,10 +215,23 @@ pub enum Presence {
 }
 
 impl NodeStage {
-    pub fn reason(&self) -> Option<CauseKind> {
+    /// What has ended this node's attempt, or is ending it.
+    pub fn cause_kind(&self) -> Option<CauseKind> {
         match self {
-            Self::Stopping(reason) | Self::Ended { reason, .. } => Some(*reason),
+            Self::Stopping(kind) | Self::Ended { kind, .. } => Some(*kind),
             _ => None,
         }
+    }
+}
+
+impl Roster {
+    /// The same roster, `time` later.
+    pub fn aged(&self, time: Duration) -> Self {
+        let mut roster = self.clone();
+        roster.progress.still_for = roster.progress.still_for.saturating_add(time);
+        for worker in roster.lines.iter_mut().flat_map(|line| &mut line.workers) {
+            *worker = worker.aged(time);
+        }
+        roster
     }
 }

@@ -1,213 +1,177 @@
 //! The agreement between a job's nodes: a star around node 0, with no socket or clock inside.
 //!
-//! Every node has a `Member`, which turns the job's state into orders for its supervisor. Node 0
-//! also has the `Hub`, which decides that state. `docs/link.md` describes the protocol.
+//! Every node has a `Follower`, which turns the job's state into orders for its supervisor. Node 0
+//! has the `Hub`, which decides that state, and the others reach it through a `Client`.
+//! `docs/link.md` describes the protocol.
 
+mod client;
+mod config;
+mod events;
+mod follower;
 mod hub;
-mod member;
 pub mod messages;
+mod probe;
 pub mod trust;
 pub mod wire;
 
-use std::collections::VecDeque;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
+use client::{Client, News};
+pub use config::{Config, Part, TOKEN_VARIABLE};
+pub use events::{Connection, Effect, Event, FIRST_ACCEPTED, Fault, Task};
+use events::{OWN, PROBE};
+use follower::{Follower, Output};
 use hub::Hub;
-use member::Member;
-use messages::{Roster, Shape};
-use trust::Key;
-use wire::Frame;
+use messages::Roster;
+use probe::DuplicateProbe;
 
-use crate::base::error::Error;
-use crate::base::node::Node;
-use crate::base::text;
-use crate::supervisor::{Level, Order, Recovery, Supervisor};
-
-pub const TOKEN_VARIABLE: &str = "TRAINIT_LINK_TOKEN";
-/// A dead host closes no socket.
-const HEARTBEAT: Duration = Duration::from_secs(5);
-const LOST_AFTER: Duration = Duration::from_secs(20);
-const CANNOT_TELL: &str = "no progress within reach (--hang-timeout), but with the link down \
-                           trainit can't tell whether the job hangs, and ends no worker";
-/// Up to this many nodes, every node's status shows every worker.
-const SMALL_JOB: usize = 64;
-
-/// Names a connection. The driver numbers those that it accepts from `FIRST_ACCEPTED` on.
-pub type Connection = u64;
-const MEMBER: Connection = 0;
-const SCOUT: Connection = 1;
-pub const FIRST_ACCEPTED: Connection = 2;
-
-pub struct Config {
-    pub job: String,
-    pub key: Key,
-    /// Random bytes.
-    pub seed: [u8; 32],
-    /// Without an index, the hub assigns one.
-    pub node: Node,
-    pub shape: Shape,
-    /// The training nodes' names, where they are known.
-    pub hosts: Rc<[String]>,
-    /// Node 0's host and port, for messages.
-    pub address: String,
-    pub join_timeout: Duration,
-    pub recovery: Recovery,
-    /// One moment on both clocks: the steady one, and the time since 1970.
-    pub epoch: (Instant, Duration),
-}
-
-/// Whether this node listens.
-pub enum Part {
-    Hub {
-        max_strangers: usize,
-    },
-    Member,
-    /// It is node 0, but its port is taken: perhaps by a node that says the same.
-    Displaced(Error),
-}
-
-#[derive(Debug)]
-pub enum Event<'a> {
-    Timeout,
-    Accepted(Connection),
-    Received(Connection, &'a [u8]),
-    /// Also where dialling failed. The text says why.
-    Closed(Connection, String),
-}
-
-#[derive(Debug, PartialEq)]
-pub enum Effect {
-    /// Connect to node 0.
-    Dial(Connection),
-    Send(Connection, Frame),
-    /// After what has been sent. No `Closed` follows.
-    Close(Connection),
-    Order(Order),
-    Log(Level, String),
-}
-
-type Effects = VecDeque<Effect>;
+use crate::supervisor::Supervisor;
+use crate::training::stack_groups::StackGroups;
 
 pub struct Link {
-    hub: Option<Hub>,
-    member: Member,
-    /// Node 0 dials the coordinator's address once, in case another node there says that it is 0.
-    scout: Option<Member>,
+    follower: Follower,
+    end: End,
 }
 
-impl Config {
-    fn incarnation(&self) -> u64 {
-        self.seed.first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes))
-    }
+/// This node's end of the star.
+enum End {
+    Centre { hub: Box<Hub>, probe: DuplicateProbe },
+    Spoke(Client),
 }
 
 impl Link {
     pub fn new(now: Instant, config: Config, part: Part) -> Self {
         let config = Rc::new(config);
-        let mut member = Member::new(now, Rc::clone(&config), MEMBER);
-        match part {
-            Part::Hub { max_strangers } => Self {
-                scout: Some(Member::new(now, Rc::clone(&config), SCOUT)),
-                hub: Some(Hub::new(now, config, max_strangers)),
-                member: member.in_process(),
+        let follower = Follower::new(now, Rc::clone(&config), &part);
+        let end = match part {
+            Part::Hub { max_unauthenticated } => End::Centre {
+                probe: DuplicateProbe::new(now, Rc::clone(&config)),
+                hub: Box::new(Hub::new(now, config, max_unauthenticated)),
             },
-            Part::Member => Self { hub: None, member, scout: None },
-            Part::Displaced(error) => {
-                member.give_up_soon(error);
-                Self { hub: None, member, scout: None }
-            }
-        }
+            Part::Member | Part::Displaced(_) => End::Spoke(Client::new(now, config, OWN)),
+        };
+        Self { follower, end }
     }
 
     pub fn handle(&mut self, now: Instant, event: Event) {
-        let connection = match event {
-            Event::Accepted(id) | Event::Received(id, _) | Event::Closed(id, _) => id,
-            Event::Timeout => {
-                for member in [&mut self.member].into_iter().chain(&mut self.scout) {
-                    member.handle(now, Event::Timeout);
+        let is_timeout = matches!(event, Event::Timeout);
+        match &mut self.end {
+            End::Spoke(client) => {
+                let mut news = client.handle(now, event);
+                while let Some(item) = news.take().or_else(|| client.poll_news(now)) {
+                    if let News::Challenged(nonce) = item {
+                        let (node, memory) = self.follower.introduction(now);
+                        client.greet(now, nonce, node, memory);
+                    } else {
+                        self.follower.on_news(now, item);
+                    }
                 }
-                FIRST_ACCEPTED
             }
-        };
-        match (connection, &mut self.scout, &mut self.hub) {
-            (MEMBER, ..) => self.member.handle(now, event),
-            (SCOUT, Some(scout), _) => scout.handle(now, event),
-            (FIRST_ACCEPTED.., _, Some(hub)) => hub.handle(now, event),
-            _ => {}
+            End::Centre { hub, probe } => {
+                let for_probe = match event {
+                    Event::Received(PROBE, _) | Event::Closed(PROBE, _) => event,
+                    _ => {
+                        hub.handle(now, event);
+                        Event::Timeout
+                    }
+                };
+                if let Some(conflict) = probe.handle(now, for_probe) {
+                    hub.abandon(now, conflict);
+                }
+            }
+        }
+        if is_timeout {
+            self.follower.on_timeout(now);
         }
     }
 
     /// Call it whenever the supervisor may have changed.
     pub fn observe(&mut self, now: Instant, supervisor: &Supervisor) {
-        self.member.observe(now, supervisor);
+        self.follower.observe(now, supervisor);
     }
 
     /// The hub weighs all that it has heard only here, so a thousand messages cost one weighing.
     pub fn poll_effect(&mut self, now: Instant) -> Option<Effect> {
-        let Some(hub) = &mut self.hub else { return self.member.poll_effect() };
         loop {
-            match self.member.poll_effect() {
-                Some(Effect::Dial(_)) => hub.handle(now, Event::Accepted(MEMBER)),
-                Some(Effect::Send(_, frame)) => hub.handle(now, Event::Received(MEMBER, &frame)),
-                Some(Effect::Close(_)) => hub.handle(now, Event::Closed(MEMBER, String::new())),
-                Some(effect) => return Some(effect),
-                None => match hub.poll_effect(now) {
-                    Some(Effect::Send(MEMBER, frame)) => {
-                        self.member.handle(now, Event::Received(MEMBER, &frame));
-                    }
-                    Some(Effect::Close(MEMBER)) => {}
-                    Some(effect) => return Some(effect),
-                    None => break,
-                },
+            if let End::Spoke(client) = &mut self.end
+                && let Some(effect) = client.poll_effect()
+            {
+                return Some(effect);
             }
-        }
-        if hub.has_started() && self.scout.take().is_some() {
-            return Some(Effect::Close(SCOUT));
-        }
-        loop {
-            match self.scout.as_mut()?.poll_effect()? {
-                Effect::Log(..) => {}
-                Effect::Order(Order::Verdict(verdict)) => {
-                    hub.abandon(now, verdict);
-                    return self.poll_effect(now);
+            match (self.follower.poll_output(), &mut self.end) {
+                (Some(Output::Effect(effect)), _) => return Some(effect),
+                (Some(Output::Send(message)), End::Spoke(client)) => client.send(&message),
+                (Some(Output::Close), End::Spoke(client)) => client.close(),
+                (None, End::Spoke(_)) => return None,
+                (Some(Output::Send(message)), End::Centre { hub, .. }) => {
+                    hub.on_own_message(now, message);
                 }
-                effect => return Some(effect),
+                (Some(Output::Close), End::Centre { hub, .. }) => hub.on_own_close(now),
+                (None, End::Centre { hub, probe }) => {
+                    if let Some(effect) = hub.poll_effect(now) {
+                        return Some(effect);
+                    }
+                    let Some(message) = hub.poll_own_message() else {
+                        if hub.has_begun() {
+                            probe.client.close();
+                        }
+                        return probe.client.poll_effect();
+                    };
+                    self.follower.on_news(now, News::Message(message));
+                }
             }
         }
     }
 
     pub fn poll_timeout(&self) -> Option<Instant> {
-        let members = [&self.member].into_iter().chain(&self.scout).map(Member::poll_timeout);
-        members.chain(self.hub.as_ref().map(Hub::poll_timeout)).flatten().min()
+        let of_end = match &self.end {
+            End::Centre { hub, probe } => [hub.poll_timeout(), probe.client.poll_timeout()],
+            End::Spoke(client) => [client.poll_timeout(), None],
+        };
+        of_end.into_iter().chain([self.follower.poll_timeout()]).flatten().min()
+    }
+
+    /// Asks for the stacks of the whole job, which come as a `Task`.
+    pub fn request_stacks(&mut self) {
+        self.follower.request_stacks();
+    }
+
+    /// Where this node's own ranks stand.
+    pub fn note_stacks(&mut self, stacks: StackGroups) {
+        self.follower.note_stacks(stacks);
     }
 
     /// Node 0 stays until the others have heard how the job ended.
     pub fn may_exit(&self, now: Instant) -> bool {
-        self.hub.as_ref().is_none_or(|hub| hub.may_exit(now))
+        match &self.end {
+            End::Centre { hub, .. } => hub.may_exit(now),
+            End::Spoke(_) => true,
+        }
     }
 
     pub fn index(&self) -> Option<usize> {
-        self.member.node.index
+        self.follower.node.index
     }
 
-    pub fn roster(&self) -> Option<&Roster> {
-        self.member.roster.as_ref()
+    pub fn roster(&self, now: Instant) -> Option<Roster> {
+        match &self.end {
+            End::Centre { hub, .. } => Some(hub.roster(now)),
+            End::Spoke(_) => self.follower.roster(now),
+        }
     }
 
-    /// In words.
+    /// Whom this node waits for, in words.
     pub fn awaited(&self) -> Option<String> {
-        self.member.awaited()
+        self.follower.awaited()
     }
 
     pub fn is_connected(&self) -> bool {
-        self.member.is_joined()
+        self.follower.is_connected()
     }
-}
 
-fn never_came(awaited: &str, waited: Duration) -> Error {
-    Error::new(
-        format!("after {} (--wait-peers) the job still lacks {awaited}", text::duration(waited)),
-        "check that each node has started and can reach node 0's port, or wait longer",
-    )
+    /// Whether node 0 can't be reached, and no restart is left with which a new one could join.
+    pub fn is_cut_off(&self) -> bool {
+        self.follower.is_cut_off()
+    }
 }

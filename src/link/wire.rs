@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 /// What a peer may send before it has been welcomed.
-pub const STRANGER_BYTES: usize = 4 << 10;
+pub const GREETING_BYTES: usize = 4 << 10;
 /// Room for the stacks of a node with the most workers there can be.
 pub const MESSAGE_BYTES: usize = 2 << 20;
 const HEADER: usize = size_of::<u32>();

@@ -28,7 +28,10 @@ pub fn parse(bytes: &[u8]) -> Option<Exception> {
 
 /// What goes to trainit's own error file, if the worker that failed first recorded an exception.
 pub fn render(report: &Report) -> Option<String> {
-    let worker = report.outcome.subject().filter(|_| report.outcome.status != 0)?;
+    if report.outcome.status == 0 {
+        return None;
+    }
+    let worker = report.outcome.subject()?;
     let Exception { message, traceback } = worker.exception.as_ref()?;
     let code = match worker.exit {
         Exit::Code(code) => i32::from(code),

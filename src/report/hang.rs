@@ -94,6 +94,11 @@ fn of_progress(steps: Option<u64>, silent_for: Option<Duration>) -> String {
     }
 }
 
+/// For the log, beneath a warning.
+pub fn quoted_stacks(stacks: &StackGroups) -> Vec<String> {
+    of_stacks(stacks).iter().map(|line| format!("{QUOTE}{line}")).collect()
+}
+
 /// The rarest stack comes first, and in each the innermost frame.
 pub fn of_stacks(stacks: &StackGroups) -> Vec<String> {
     let mut groups: Vec<_> = stacks.groups.iter().collect();

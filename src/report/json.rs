@@ -138,7 +138,7 @@ pub fn render(report: &Report) -> String {
             Exit::Killed(signal) => Some(signal.to_string()),
             Exit::Code(_) => None,
         }),
-        stop_signal: outcome.stop_signal.map(|signal| signal.to_string()),
+        stop_signal: outcome.stop_signal().map(|signal| signal.to_string()),
         cause: (!cause.is_empty()).then(|| cause.join("\n")),
         duration_seconds: worker.map(|worker| seconds(worker.ran_for)),
         out_of_memory: out_of_memory.is_some(),

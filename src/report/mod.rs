@@ -57,7 +57,9 @@ impl History {
     }
 
     pub fn finish(mut self, outcome: Outcome) -> Report {
-        if let Some(verdict) = outcome.verdict.as_ref().filter(|_| outcome.has_started) {
+        if let Some(verdict) = &outcome.verdict
+            && outcome.has_started
+        {
             self.record(verdict);
         }
         Report { outcome, ..self.0 }
@@ -67,7 +69,7 @@ impl History {
         let attempts = &mut self.0.attempts;
         let is_known = attempts.back().is_some_and(|last| last.attempt == verdict.attempt);
         // An attempt for which the nodes never gathered is none.
-        if is_known || matches!(verdict.cause, Cause::Error(_)) && verdict.ran_for.is_zero() {
+        if is_known || verdict.ran_for.is_zero() {
             return;
         }
         attempts.push_back(AttemptRecord::of(verdict));
@@ -115,7 +117,7 @@ impl Report {
     pub fn kind(&self) -> &'static str {
         match &self.outcome {
             outcome if self.error().is_some() && !outcome.has_started => "not_started",
-            outcome if outcome.is_stop() => "stopped",
+            outcome if outcome.is_stop() || outcome.is_paused => "stopped",
             Outcome { status: 0, .. } => "succeeded",
             _ => "failed",
         }

@@ -9,70 +9,121 @@ use crate::base::process::Exit;
 use crate::base::signal::Signal;
 use crate::base::text;
 use crate::process_tree::stop::Inner;
-use crate::supervisor::Outcome;
-use crate::supervisor::verdict::{Cause, Next, NoRestartReason, Verdict, WorkerEnd};
+use crate::supervisor::judge::FRUITLESS_ATTEMPTS;
+use crate::supervisor::verdict::{
+    Allowance, Cause, Measure, Next, NoRestartReason, Verdict, WorkerEnd,
+};
+use crate::supervisor::{Killing, Outcome, StopOrigin, StopRequest};
 
 const NOTICEABLE: Duration = Duration::from_millis(200);
 /// Few enough that the whole account needs no scrolling.
 const QUOTED_LINES: usize = 6;
 
+const LOADERS_KILLED: &str = "the platform's signal reached the data loaders too, so the save was \
+    lost; have trainit stop the job first, with --stop-before, or on Slurm with \
+    --signal=USR1@120 and --stop-signal USR1 -r USR1:TERM";
+
 /// No line after a success.
 pub fn of_ending(outcome: &Outcome, is_detailed: bool) -> Vec<String> {
-    let mut lines = match (outcome.cause(), outcome.stop_signal) {
-        (cause, Some(signal)) if outcome.is_stop() => of_stop(outcome, signal, cause),
+    let mut lines = match (outcome.cause(), outcome.stop_request) {
+        (cause, Some(request)) if outcome.is_stop() => of_stop(outcome, request, cause),
         (Some(Cause::Failure(worker)), _) if !is_detailed => {
             let last_words = || {
                 let line = worker.last_lines.last().or(worker.error_line.as_ref())?;
                 Some(format!("its last words: {}", text::shorten(line, 300)))
             };
-            [headline(worker, outcome)]
-                .into_iter()
-                .chain(explanation(worker).or_else(last_words))
-                .collect()
+            let mut lines = vec![headline(worker, outcome)];
+            lines.extend(explanation(worker).or_else(last_words));
+            lines
         }
         (Some(Cause::Success) | None, _) => return Vec::new(),
         (Some(cause), _) => of_cause(cause),
     };
-    let late_stop = outcome.stop_signal.filter(|_| is_detailed && !outcome.is_stop());
-    lines.extend(late_stop.map(|signal| format!("after that, {signal} stopped the job")));
-    lines.extend(outcome.no_restart_reason.filter(|_| is_detailed).map(|no_restart_reason| {
-        format!(
-            "no restart: {}",
-            match no_restart_reason {
-                NoRestartReason::Spent(1) =>
-                    "the one that --max-restarts allows is spent".to_owned(),
-                NoRestartReason::Spent(count) =>
-                    format!("all {count} that --max-restarts allows are spent"),
-                NoRestartReason::FatalStatus =>
-                    format!("status {} is a --fatal-exit", outcome.status),
-                NoRestartReason::HookFailed =>
-                    "the --on-failure command failed, so this node may be unfit".to_owned(),
-                NoRestartReason::Unkillable =>
-                    "a process outlived SIGKILL, so this node may be unfit".to_owned(),
-            }
-        )
-    }));
+    if let Some(request) = outcome.stop_request
+        && !outcome.is_stop()
+        && (is_detailed || outcome.is_paused)
+    {
+        lines.push(format!("after that, {} stopped the job", stopper(request)));
+    }
+    if outcome.is_paused {
+        let status = outcome.status;
+        lines.push(format!(
+            "the job is paused, and not finished: status {status} asks for a requeue"
+        ));
+    } else if let Some(reason) = outcome.no_restart_reason
+        && is_detailed
+    {
+        lines.push(format!("no restart: {}", why_no_restart(reason, outcome.status)));
+    }
     lines
+}
+
+fn why_no_restart(reason: NoRestartReason, status: u8) -> String {
+    match reason {
+        NoRestartReason::Spent(1) => "the one that --max-restarts allows is spent".to_owned(),
+        NoRestartReason::Spent(count) => {
+            format!("all {count} that --max-restarts allows are spent")
+        }
+        NoRestartReason::NoProgress(measure) => {
+            let how = match measure {
+                Measure::Checkpoints => "none left a new checkpoint".to_owned(),
+                Measure::Steps => "each ended at a step where an earlier one had".to_owned(),
+                Measure::Time(time) => {
+                    format!("none was seen to take a step, or to last {}", text::duration(time))
+                }
+                Measure::Saves => "the stop signal killed the workers before a save".to_owned(),
+            };
+            format!("{FRUITLESS_ATTEMPTS} attempts in a row got no further: {how}")
+        }
+        NoRestartReason::FatalStatus => format!("status {status} is a --fatal-exit"),
+        NoRestartReason::TrainingOver => {
+            "the training was over, and only Python's shutdown hung".to_owned()
+        }
+        NoRestartReason::NodeGone => {
+            "that node has been away for --wait-peers, or runs another job now".to_owned()
+        }
+        NoRestartReason::HookFailed => {
+            "the --on-failure command failed, so this node may be unfit".to_owned()
+        }
+        NoRestartReason::Unkillable => {
+            "a process outlived SIGKILL, so this node may be unfit".to_owned()
+        }
+    }
 }
 
 pub fn of_restart(verdict: &Verdict, outcome: &Outcome) -> Vec<String> {
     let mut lines = of_cause(&verdict.cause);
-    if let Next::Restart { spent, of, after } = verdict.next {
+    if let Next::Restart { allowance, after } = verdict.next {
         let when = match &verdict.cause {
             // Only its replacement can have said so.
-            Cause::Lost { node: Node { role: NodeRole::Trainer, index: Some(0), .. }, .. } => {
-                String::new()
-            }
+            Cause::Lost { node: Node { role: NodeRole::Trainer, index: Some(0), .. }, .. }
+            | Cause::Stopped { request: StopRequest::MEMORY, .. } => String::new(),
             Cause::Stopped { node, .. } | Cause::Lost { node, .. } => {
                 format!(" once {} is back", Node { host: String::new(), ..node.clone() })
             }
             _ if after.is_zero() => String::new(),
             _ => format!(" in {}", text::duration(after)),
         };
-        lines.push(format!("restarting{when} ({spent} of {of})"));
+        let count = match allowance {
+            Allowance::Counted { spent, of } => format!("{spent} of {of}"),
+            Allowance::WhileAdvancing { fruitless: 0 } => "the job got further".to_owned(),
+            Allowance::WhileAdvancing { fruitless } => {
+                format!("{fruitless} of {FRUITLESS_ATTEMPTS} attempts that may get no further")
+            }
+        };
+        lines.push(format!("restarting{when} ({count})"));
     }
-    lines.extend(out_of_time(outcome));
+    lines.extend(killing(outcome));
     lines
+}
+
+/// What asked for the stop.
+fn stopper(request: StopRequest) -> String {
+    match request.origin {
+        StopOrigin::TimeLimit => "the time limit".to_owned(),
+        StopOrigin::Memory => "--restart-at-memory".to_owned(),
+        _ => request.signal.to_string(),
+    }
 }
 
 /// The same on every node.
@@ -80,7 +131,9 @@ pub fn of_cause(cause: &Cause) -> Vec<String> {
     match cause {
         Cause::Success => Vec::new(),
         Cause::Error(error) => vec![error.without_values()],
-        Cause::Stopped { node, signal } => vec![format!("stopped by {signal} on {node}")],
+        Cause::Stopped { node, request } => {
+            vec![format!("stopped by {} on {node}", stopper(*request))]
+        }
         Cause::Lost { node, .. } => {
             vec![format!("{node} was lost: its trainit was killed, or can't be reached")]
         }
@@ -147,31 +200,41 @@ fn explanation(worker: &WorkerEnd) -> Option<String> {
     out_of_memory.or_else(|| worker.hint.clone())
 }
 
-fn out_of_time(outcome: &Outcome) -> Option<String> {
-    let grace = text::duration(outcome.stop_summary.killed_after.filter(|_| outcome.is_stop())?);
-    Some(format!(
-        "the grace of {grace} ran out, so trainit sent SIGKILL; a longer --grace leaves more time to save"
-    ))
+/// For a requested stop that ended in SIGKILL.
+fn killing(outcome: &Outcome) -> Option<String> {
+    match outcome.stop_summary.killed? {
+        Killing::GraceRanOut(grace) if outcome.is_stop() => Some(format!(
+            "the grace of {} ran out, so trainit sent SIGKILL; a longer --grace leaves more time to save",
+            text::duration(grace)
+        )),
+        Killing::GraceRanOut(_) => None,
+        Killing::ThirdInterrupt => Some("trainit sent SIGKILL at the third Ctrl-C".to_owned()),
+    }
 }
 
-fn of_stop(outcome: &Outcome, signal: Signal, cause: Option<&Cause>) -> Vec<String> {
-    let stop_summary = &outcome.stop_summary;
-    let place = match cause {
-        Some(Cause::Stopped { node, .. }) if outcome.is_linked => format!(" on {node}"),
-        _ => String::new(),
+fn of_stop(outcome: &Outcome, request: StopRequest, cause: Option<&Cause>) -> Vec<String> {
+    let summary = &outcome.stop_summary;
+    let stopped = match cause {
+        Some(Cause::Stopped { node, request }) if outcome.is_linked => {
+            format!("stopped by {} on {node}", stopper(*request))
+        }
+        _ => format!("stopped by {}", stopper(request)),
     };
-    let Some(worker) = &stop_summary.worker else {
-        return vec![format!("stopped by {signal}{place} before the worker started")];
+    let Some(worker) = &summary.worker else {
+        return vec![format!("{stopped} before the worker started")];
     };
-    let is_wrapper = worker.exit != Exit::Code(0) && matches!(worker.exit.status(), 130 | 143);
-    let mut line = match inner_ends(&stop_summary.inner).filter(|_| is_wrapper) {
-        // The usual end of a wrapper script, which must not read as a lost checkpoint.
+    // The usual end of a wrapper script, which must not read as a lost checkpoint.
+    let has_died_of_stop = matches!(worker.exit.status(), 130 | 143);
+    let behind_wrapper = if has_died_of_stop { inner_ends(&summary.inner) } else { None };
+    let mut line = match &behind_wrapper {
         Some(ends) => {
-            let time = text::duration(worker.ran_for + stop_summary.outlived_by);
-            format!(
-                "{ends} after {time}; the signal ended the wrapper in front of it, so the status is {}",
-                outcome.status
-            )
+            let time = text::duration(worker.ran_for + summary.outlived_by);
+            let mut line =
+                format!("{ends} after {time}; the signal ended the wrapper in front of it");
+            if !outcome.is_paused {
+                line += &format!(", so the status is {}", outcome.status);
+            }
+            line
         }
         None => headline(worker, outcome),
     };
@@ -179,18 +242,21 @@ fn of_stop(outcome: &Outcome, signal: Signal, cause: Option<&Cause>) -> Vec<Stri
         line += ", which the platform may read as finished";
     }
     let is_outlived = !outcome.has_several_workers
-        && stop_summary.outlived_by >= NOTICEABLE
-        && !line.contains("wrapper");
-    let outlived = is_outlived.then(|| {
-        format!(
-            "what it had started ran for {} more, and trainit waited for that",
-            text::duration(stop_summary.outlived_by)
-        )
-    });
-    let out_of_memory = worker.out_of_memory.and_then(|_| explanation(worker));
-    let detail =
-        out_of_memory.or(out_of_time(outcome)).or_else(|| explanation(worker)).or(outlived);
-    [format!("stopped by {signal}{place}: {line}")].into_iter().chain(detail).collect()
+        && summary.outlived_by >= NOTICEABLE
+        && behind_wrapper.is_none();
+    let detail = if worker.out_of_memory.is_some() {
+        explanation(worker)
+    } else if summary.killed.is_some() {
+        killing(outcome)
+    } else if worker.has_lost_loader && request.origin == StopOrigin::Platform {
+        Some(LOADERS_KILLED.to_owned())
+    } else if worker.hint.is_none() && is_outlived {
+        let time = text::duration(summary.outlived_by);
+        Some(format!("what it had started ran for {time} more, and trainit waited for that"))
+    } else {
+        explanation(worker)
+    };
+    [format!("{stopped}: {line}")].into_iter().chain(detail).collect()
 }
 
 /// How the programs behind the wrappers ended, with any that failed first.

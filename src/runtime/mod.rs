@@ -11,6 +11,7 @@ pub mod memory;
 mod metrics;
 pub mod observer;
 pub mod output;
+pub mod own_readers;
 mod procfs;
 pub mod program;
 mod recorder;
@@ -69,6 +70,20 @@ pub struct Launch {
     pub link: Option<LinkDriver>,
     /// What the hints after a failure need to know.
     pub setup: JobSetup,
+    pub training: TrainingSetup,
+    /// A lone worker gets the terminal only once it reads, so that trainit sees each Ctrl-C.
+    pub keeps_terminal: bool,
+}
+
+/// For a job whose training trainit looks at.
+#[derive(Default)]
+pub struct TrainingSetup {
+    /// Whether Python workers get the observer.
+    pub observes: bool,
+    pub serves_stacks: bool,
+    pub checkpoints: Option<saves::Checkpoints>,
+    /// What is written there is no save.
+    pub log_directories: Vec<PathBuf>,
 }
 
 #[derive(Default)]

@@ -1,6 +1,6 @@
 //! The link's sockets. They sit in one epoll set, which is one descriptor in the driver's `ppoll`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -14,9 +14,9 @@ use super::{SignalSource, logging, spawner};
 use crate::base::error::{Error, Result, describe};
 use crate::host::resolver::Lookups;
 use crate::job::address;
-use crate::link::{self, Config, Connection, Effect, Event, Link, Part, wire};
+use crate::link::{self, Config, Connection, Effect, Event, Fault, Link, Part, Task, wire};
 use crate::report::Report;
-use crate::supervisor::{Order, Outcome};
+use crate::supervisor::{Order, Outcome, Supervisor};
 use crate::sys::sockets::listen_everywhere;
 use crate::sys::wait;
 
@@ -24,7 +24,7 @@ const LISTENER: u64 = u64::MAX;
 /// One wake-up handles no more, so that a flood can't delay a signal.
 const BATCH: usize = 64;
 const READ_BYTES: usize = 16 << 10;
-const SPARE_STRANGERS: u64 = 256;
+const SPARE_CONNECTIONS: u64 = 256;
 /// For the workers' pipes and trainit's own files.
 const SPARE_FILES: u64 = 48;
 const FILES_PER_WORKER: u64 = 6;
@@ -66,6 +66,8 @@ pub struct LinkDriver {
     /// Each try takes the name's next address.
     dials: usize,
     buffer: Vec<u8>,
+    /// What came up while only news was being sent.
+    deferred: VecDeque<Task>,
 }
 
 impl LinkDriver {
@@ -78,9 +80,10 @@ impl LinkDriver {
         let (part, listener) = match listener {
             None => (Part::Member, None),
             Some(Err(error)) => (Part::Displaced(error), None),
-            Some(Ok(Listener(listener))) => {
-                (Part::Hub { max_strangers: room_for_strangers(&config)? }, Some(listener))
-            }
+            Some(Ok(Listener(listener))) => (
+                Part::Hub { max_unauthenticated: room_for_unauthenticated(&config)? },
+                Some(listener),
+            ),
         };
         let open = || {
             let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
@@ -104,6 +107,7 @@ impl LinkDriver {
             next_connection: link::FIRST_ACCEPTED,
             dials: 0,
             buffer: vec![0; READ_BYTES],
+            deferred: VecDeque::new(),
         })
     }
 
@@ -117,16 +121,14 @@ impl LinkDriver {
         loop {
             let now = Instant::now();
             self.handle(now, true);
+            while let Some(task) = self.carry_out_effects(now) {
+                if let Task::Order(Order::Verdict(verdict)) = task {
+                    return Err(Box::new(Outcome::from(verdict).into()));
+                }
+                self.deferred.push_back(task);
+            }
             if let Some(rank) = self.link.index() {
                 return Ok(rank);
-            }
-            while let Some(order) = self.next_order(now) {
-                if let Order::Verdict(verdict) = order {
-                    let status = verdict.cause.status().unwrap_or_default();
-                    return Err(Box::new(
-                        Outcome { status, verdict: Some(verdict), ..Outcome::default() }.into(),
-                    ));
-                }
             }
             wait::until(
                 self.link.poll_timeout(),
@@ -156,11 +158,24 @@ impl LinkDriver {
         }
     }
 
-    /// Carries out the link's effects, up to the next that is for the supervisor.
-    pub fn next_order(&mut self, now: Instant) -> Option<Order> {
+    pub fn next_task(&mut self, now: Instant) -> Option<Task> {
+        self.deferred.pop_front().or_else(|| self.carry_out_effects(now))
+    }
+
+    /// Tells node 0 how the supervisor stands, without waiting for the loop's next round.
+    pub fn send_news(&mut self, supervisor: &Supervisor) {
+        let now = Instant::now();
+        self.link.observe(now, supervisor);
+        while let Some(task) = self.carry_out_effects(now) {
+            self.deferred.push_back(task);
+        }
+    }
+
+    /// Goes up to the next effect that is for the rest of this node.
+    fn carry_out_effects(&mut self, now: Instant) -> Option<Task> {
         loop {
             match self.link.poll_effect(now)? {
-                Effect::Order(order) => return Some(order),
+                Effect::Task(task) => return Some(task),
                 Effect::Log(level, line) => logging::write(level, &line),
                 Effect::Close(connection) => self.close(connection),
                 Effect::Dial(connection) => {
@@ -300,7 +315,11 @@ impl LinkDriver {
     fn close_on_error(&mut self, now: Instant, connection: Connection, result: io::Result<()>) {
         if let Err(error) = result {
             self.close(connection);
-            self.link.handle(now, Event::Closed(connection, describe(&error)));
+            let fault = match error.kind() {
+                ErrorKind::ConnectionRefused => Fault::Refused,
+                _ => Fault::Other(describe(&error)),
+            };
+            self.link.handle(now, Event::Closed(connection, fault));
         }
     }
 
@@ -313,7 +332,7 @@ impl LinkDriver {
     }
 }
 
-fn room_for_strangers(config: &Config) -> Result<usize> {
+fn room_for_unauthenticated(config: &Config) -> Result<usize> {
     let shape = config.shape;
     let nodes = (shape.trainers + shape.servers + shape.evaluators) as u64;
     let needed = nodes
@@ -327,5 +346,5 @@ fn room_for_strangers(config: &Config) -> Result<usize> {
         );
         Error::new(problem, "raise that (ulimit -Hn, or docker run --ulimit nofile=N)")
     })?;
-    Ok((spare + BATCH as u64).min(nodes + SPARE_STRANGERS) as usize)
+    Ok((spare + BATCH as u64).min(nodes + SPARE_CONNECTIONS) as usize)
 }

@@ -1,7 +1,8 @@
 //! Starting the workers and the `--on-failure` command, and letting go of what only they need.
 
-use std::ffi::{CStr, CString, OsString};
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use log::{debug, warn};
@@ -56,6 +57,7 @@ pub struct Spawner {
     directory: Option<OwnedFd>,
     is_preparation: bool,
     has_listen_pid: bool,
+    pub keeps_terminal: bool,
 }
 
 /// The limit on open files before trainit raised its own, which the workers get back.
@@ -107,13 +109,30 @@ impl Spawner {
             raise_open_files();
         }
         let hook = hook.transpose()?;
-        let directory =
-            (!is_preparation).then(current_directory).flatten().filter(|_| chdir("/").is_ok());
-        Ok(Self { workers, commands, hook, environment, directory, is_preparation, has_listen_pid })
+        let mut directory = if is_preparation { None } else { current_directory() };
+        directory.take_if(|_| chdir("/").is_err());
+        Ok(Self {
+            workers,
+            commands,
+            hook,
+            environment,
+            directory,
+            is_preparation,
+            has_listen_pid,
+            keeps_terminal: false,
+        })
     }
 
     pub fn file(&self, worker: usize) -> Option<&Path> {
         Some(&self.commands.get(worker)?.as_ref().ok()?.file)
+    }
+
+    /// The value that this worker gets, unless the driver changes it.
+    pub fn variable(&self, worker: usize, name: &str) -> Option<OsString> {
+        let mut entries = self.environment.iter().chain(&self.workers.get(worker)?.environment);
+        let value =
+            entries.find_map(|it| it.to_bytes().strip_prefix(name.as_bytes())?.strip_prefix(b"="));
+        Some(OsStr::from_bytes(value?).to_owned())
     }
 
     /// Judged by its file, for when there is no process to ask.
@@ -146,11 +165,10 @@ impl Spawner {
         }
         let (worker, command) =
             (&self.workers[place], self.commands[place].as_ref().map_err(Clone::clone)?);
-        let may_take_terminal = self.workers.len() == 1 && !self.is_preparation;
-        let foreground = may_take_terminal
-            .then(Terminal::for_start)
-            .flatten()
-            .filter(|_| !self.runs_script(place));
+        let may_take_terminal =
+            self.workers.len() == 1 && !self.is_preparation && !self.keeps_terminal;
+        let mut foreground = if may_take_terminal { Terminal::for_start() } else { None };
+        foreground.take_if(|_| self.runs_script(place));
         let setup = Setup {
             terminal: foreground.as_ref().map(AsFd::as_fd),
             listen_pid: self.has_listen_pid,
@@ -182,11 +200,10 @@ impl Spawner {
         // Stdout belongs to the workers.
         let setup = self.setup(Some([Stream::Err.fd(); 2]));
         let variables = program::environment(variables);
-        let own = self
-            .workers
-            .first()
-            .filter(|_| self.workers.len() == 1)
-            .map_or(&[][..], |it| &it.environment);
+        let own = match &self.workers[..] {
+            [only] => &only.environment[..],
+            _ => &[],
+        };
         let environment = merged(&self.environment, own, &variables);
         Some(self.hook.as_ref()?.start(&environment, |program| spawn(program, &setup)))
     }

@@ -1,45 +1,52 @@
-//! One start of all workers, and what became of it.
+//! One start of all workers: while it runs, while it ends, and once it is over.
 
 use std::time::{Duration, Instant};
 
-use super::verdict::{CauseKind, NodeReport, Verdict, WorkerEnd};
-use super::watchdog::Watchdog;
-use super::{Supervisor, Worker};
+use super::context::Context;
+use super::judge::StopRequest;
+use super::judge::verdict::{Alarm, CauseKind, Notice, Verdict, WorkerEnd};
+use super::progress::{Checkpoints, Progress};
+use super::worker::{Complaint, End, Worker};
 use crate::base::error::Error;
-use crate::base::process::{Exit, Pid};
-use crate::base::signal::Signal;
-use crate::process_tree::stop::Inner;
-use crate::training::evidence::{Evidence, WorkerOutput};
-use crate::training::suspect::RankState;
+use crate::base::process::Pid;
+use crate::process_tree::stop::{Inner, Leader};
+use crate::training::suspect::{Limit, RankState};
 
 #[derive(Debug)]
 pub struct Attempt {
     pub number: u32,
+    /// The budget that its workers are told of.
+    pub max_restarts: u32,
     pub started: Instant,
     pub workers: Vec<Worker>,
-    pub watch: Option<Watchdog>,
-    /// The first thing that happened. It is never replaced.
-    pub cause: Option<CauseKind>,
-    pub first_failure: Option<usize>,
-    /// Workers that were dead, though not yet reaped, when the stop began.
-    pub ended_unasked: Vec<Pid>,
-    pub error: Option<Error>,
-    /// The platform's signal, to this node or another.
-    pub stop_signal: Option<Signal>,
-    /// At a hang, for each worker that still ran.
-    pub rank_states: Vec<(usize, RankState)>,
-    pub stop_summary: StopSummary,
-    /// Set once all its processes are gone.
-    pub report: Option<NodeReport>,
-    pub verdict: Option<Verdict>,
+    /// The places of the workers that have ended, in the order in which they did.
+    pub ended: Vec<usize>,
+    pub progress: Progress,
 }
 
-/// How the stop went.
+/// An attempt that something has begun to end.
+#[derive(Debug)]
+pub struct ClosingAttempt {
+    pub attempt: Attempt,
+    /// The first thing that happened. Only a lost peer gives way to what explains it.
+    pub notice: Notice,
+    pub noticed: Instant,
+    /// Why not everything started.
+    pub error: Option<Error>,
+    /// The first request to stop that reached these workers, from this node or another.
+    pub stop_request: Option<StopRequest>,
+    /// At a hang, where each worker stood, with its place.
+    pub rank_states: Vec<(usize, RankState)>,
+    pub summary: StopSummary,
+}
+
+/// How the stop of an attempt's workers went.
 #[derive(Debug, Default, Clone)]
 pub struct StopSummary {
+    /// How many workers were still running after a failure.
     pub others_stopped: usize,
-    /// The grace that ran out.
-    pub killed_after: Option<Duration>,
+    pub killed: Option<Killing>,
+    /// The stop reached a launcher whose status says nothing of how its ranks ended.
     pub hides_failures: bool,
     /// The programs that handled the stop behind a wrapper.
     pub inner: Vec<Inner>,
@@ -50,130 +57,104 @@ pub struct StopSummary {
     pub outlived_by: Duration,
 }
 
+/// Why trainit sent SIGKILL.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Killing {
+    GraceRanOut(Duration),
+    ThirdInterrupt,
+}
+
+/// What is kept of an attempt whose processes are gone.
+#[derive(Debug)]
+pub struct PastAttempt {
+    pub number: u32,
+    pub workers: Vec<Worker>,
+    pub kind: CauseKind,
+    pub stop_request: Option<StopRequest>,
+    pub summary: StopSummary,
+    pub checkpoints: Checkpoints,
+}
+
+/// How the job stands while no attempt runs.
+#[derive(Debug, Default)]
+pub struct Past {
+    /// This node's last attempt.
+    pub attempt: Option<PastAttempt>,
+    /// The last verdict. With the link it may be on an attempt that this node had no part in.
+    pub verdict: Option<Verdict>,
+}
+
 impl Attempt {
-    pub fn new(number: u32, started: Instant) -> Self {
-        Self {
-            number,
-            started,
-            workers: Vec::new(),
-            watch: None,
-            cause: None,
-            first_failure: None,
-            ended_unasked: Vec::new(),
-            error: None,
-            stop_signal: None,
-            rank_states: Vec::new(),
-            stop_summary: StopSummary::default(),
-            report: None,
-            verdict: None,
-        }
-    }
-
-    pub fn has_begun(&self) -> bool {
-        !self.workers.is_empty() || self.error.is_some()
-    }
-
     /// The places of the workers that still run.
     pub fn running(&self) -> Vec<usize> {
         (0..self.workers.len()).filter(|place| self.workers[*place].is_running()).collect()
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.ended.len() < self.workers.len()
     }
 
     pub fn running_pids(&self) -> Vec<Pid> {
         self.running().into_iter().map(|place| self.workers[place].pid).collect()
     }
 
+    pub fn pids(&self) -> Vec<Pid> {
+        self.workers.iter().map(|worker| worker.pid).collect()
+    }
+
+    pub fn leaders(&self) -> Vec<Leader> {
+        self.workers.iter().map(Worker::as_leader).collect()
+    }
+
+    /// Of a running worker. One that has ended may have passed its number on.
     pub fn place_of(&self, pid: Pid) -> Option<usize> {
         self.workers.iter().position(|worker| worker.pid == pid && worker.is_running())
     }
 
-    pub fn set_suspended(&mut self, pid: Pid, is_suspended: bool) {
-        if let Some(place) = self.place_of(pid) {
-            self.workers[place].is_suspended = is_suspended;
-        }
-    }
-
-    pub fn is_stopped_by_platform(&self) -> bool {
-        matches!(self.cause, Some(CauseKind::Signal(_)))
+    /// The workers that have ended with a bad status, in the order in which they did.
+    pub fn failures<'a>(&'a self, cx: &'a Context) -> impl Iterator<Item = (usize, End)> + 'a {
+        let ends = self.ended.iter().filter_map(|place| Some((*place, self.workers[*place].end?)));
+        ends.filter(|(_, end)| !cx.policy.is_success(end.exit.status()))
     }
 }
 
-impl Supervisor {
-    /// This node's account of the attempt, once its processes are gone.
-    pub(super) fn make_report(&mut self, now: Instant, evidence: &Evidence) -> NodeReport {
-        let attempt = &self.attempt;
-        let is_stopped = attempt.is_stopped_by_platform();
-        let stuck = attempt.running().first().copied().filter(|_| is_stopped);
-        let first =
-            attempt.first_failure.or(stuck).map(|place| (place, self.end_of(place, now, evidence)));
-        let others = (0..attempt.workers.len())
-            .filter(|_| attempt.cause == Some(CauseKind::Failure))
-            .filter_map(|place| Some((place, self.late_failure(place, now, evidence)?)));
-        let failure = first.into_iter().chain(others).min_by_key(|(_, end)| end.is_victim);
-
-        let subject = failure.clone().or_else(|| {
-            let place = (0..attempt.workers.len()).find(|place| !self.specs[*place].is_helper)?;
-            Some((place, self.end_of(place, now, &Evidence::default())))
-        });
-        let ended = subject.as_ref().and_then(|(place, _)| attempt.workers[*place].end);
-        let stop_summary = &mut self.attempt.stop_summary;
-        stop_summary.outlived_by = ended.map_or(Duration::ZERO, |(_, time)| now - time);
-        (stop_summary.worker, stop_summary.has_failed) =
-            (subject.map(|(_, end)| end), failure.is_some());
-
-        let with_stack = |(place, standing): (usize, RankState)| match evidence.workers.get(place) {
-            Some(remains) => standing.with_output(remains),
-            None => standing,
-        };
-        NodeReport {
-            failure: failure.map(|(_, end)| end).filter(|_| !is_stopped),
-            error: self.attempt.error.clone(),
-            rank_states: self.attempt.rank_states.drain(..).map(with_stack).collect(),
+impl ClosingAttempt {
+    pub fn new(cx: &Context, attempt: Attempt, notice: Notice) -> Self {
+        Self {
+            attempt,
+            stop_request: match notice.kind {
+                CauseKind::Stop(request) => Some(request),
+                _ => None,
+            },
+            notice,
+            noticed: cx.now,
+            error: None,
+            rank_states: Vec::new(),
+            summary: StopSummary::default(),
         }
     }
 
-    /// A worker that ended while the others were being stopped may still be where it all began.
-    fn late_failure(&self, place: usize, now: Instant, evidence: &Evidence) -> Option<WorkerEnd> {
-        let mut end = self.end_of(place, now, evidence);
-        let is_our_doing = match end.exit {
-            _ if self.attempt.ended_unasked.contains(&self.attempt.workers[place].pid) => false,
-            Exit::Killed(Signal::KILL) => self.attempt.stop_summary.killed_after.is_some(),
-            Exit::Killed(signal) => Some(signal) == self.policy.rewritten(Signal::TERM),
-            Exit::Code(_) => true,
-        };
-        let has_raised = end.exception.is_some()
-            || end.error_line.as_ref().is_some_and(|line| {
-                end.last_lines.iter().rev().take(3).any(|last| last.ends_with(line))
-            });
-        if has_raised && is_our_doing && matches!(end.exit, Exit::Killed(_)) {
-            // Python was on its way out, with this status.
-            end.exit = Exit::Code(1);
+    /// For a line about a stop that takes long. The cause is told in full only once all have ended.
+    pub fn why(&self, cx: &Context) -> String {
+        let first_failure = self.attempt.failures(cx).find(|(_, end)| !end.is_late);
+        match (self.notice.kind, first_failure) {
+            (CauseKind::Finished | CauseKind::Stop(_), _) => String::new(),
+            (CauseKind::Hang(_), _) => " (the job hung)".to_owned(),
+            (_, Some((place, _))) => format!(" ({} failed)", cx.specs[place].name),
+            (_, None) => " (the job failed)".to_owned(),
         }
-        (!self.policy.is_success(end.exit.status()) && (has_raised || !is_our_doing)).then_some(end)
     }
+}
 
-    fn end_of(&self, place: usize, now: Instant, evidence: &Evidence) -> WorkerEnd {
-        let (spec, worker) = (&self.specs[place], &self.attempt.workers[place]);
-        // One that never ended has had SIGKILL, and is stuck in the kernel.
-        let (exit, time) = worker.end.unwrap_or((Exit::Killed(Signal::KILL), now));
-        let nothing = WorkerOutput::default();
-        let remains = evidence.workers.get(place).unwrap_or(&nothing);
-        let last_lines = remains.last_lines();
-        // PyTorch's watchdog ends a rank that waited in vain with SIGABRT.
-        let may_be_victim =
-            matches!(exit, Exit::Code(_) | Exit::Killed(Signal::ABRT | Signal::TERM));
-        WorkerEnd {
-            name: spec.name.clone(),
-            rank: spec.rank,
-            node: self.surroundings.node.clone(),
-            exit,
-            time: self.surroundings.unix_time(time),
-            ran_for: time - worker.started,
-            last_lines,
-            error_line: remains.error_line().filter(|_| may_be_victim),
-            exception: remains.exception.clone(),
-            is_victim: may_be_victim && remains.blames_a_peer(),
-            out_of_memory: evidence.out_of_memory,
-            hint: remains.hint.clone(),
+/// What a worker's failure means at first sight.
+pub fn kind_of_failure(cx: &Context, complaint: Complaint) -> CauseKind {
+    match complaint {
+        Complaint::None => CauseKind::Failure,
+        // Only a job that is watched for hangs can show where the other ranks stand.
+        Complaint::CollectiveTimeout if cx.policy.recovery.hangs.is_some() => {
+            let after = cx.judge.monitor.timeline.still_for();
+            CauseKind::Hang(Alarm { limit: Limit::Collective, after })
         }
+        Complaint::CollectiveTimeout | Complaint::LostPeer => CauseKind::LostPeer,
     }
 }

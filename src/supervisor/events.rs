@@ -1,6 +1,11 @@
 //! What the driver tells the supervisor, and what the supervisor asks of it.
 
-use super::verdict::{CauseKind, Verdict};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::judge::verdict::{Notice, Verdict};
+use super::judge::{Alert, Milestone};
+use super::worker::Complaint;
 use crate::base::error::Error;
 use crate::base::process::{Exit, Pid};
 use crate::base::signal::Signal;
@@ -8,6 +13,10 @@ use crate::process_tree::Recipient;
 use crate::process_tree::stop::Action;
 use crate::process_tree::table::ProcessSnapshot;
 use crate::training::evidence::Evidence;
+use crate::training::memory::MemorySample;
+use crate::training::sample::RankSample;
+use crate::training::saves::{CheckpointSurvey, SaveSample, TornRuling};
+use crate::training::straggler::NodeWaits;
 
 /// Workers are named by their place in the list that the supervisor was given.
 #[derive(Debug)]
@@ -23,6 +32,7 @@ pub enum Event {
         pid: Pid,
         exit: Exit,
         had_terminal: bool,
+        complaint: Complaint,
     },
     Suspended {
         pid: Pid,
@@ -40,16 +50,45 @@ pub enum Event {
     TerminalRefused(Signal),
     /// A worker wrote something that counts as progress.
     Progress(usize),
-    /// These workers have touched their heartbeat files since the last look.
-    Heartbeats(Vec<usize>),
+    Checked(TrainingCheck),
+    /// The answer to `LookForSaves`, or else to the look that goes with `CheckTraining`.
+    Saves {
+        sample: SaveSample,
+        is_close_look: bool,
+    },
+    Surveyed(CheckpointSurvey),
+    /// What `SetAside` asked for is done.
+    SetAside,
+    /// Where each of this node's ranks stands. It may have been asked for by somebody else.
+    Stacks(Vec<RankSample>),
     /// Whether workers are being held up behind a slow reader or disk.
     OutputBlocked(bool),
     HookSpawned(Result<Pid, Error>),
     /// Whether any rank had a flight recorder to trigger.
     RecorderTriggered(bool),
-    Collected(Evidence),
+    Collected(Collection),
     Flushed,
     Order(Order),
+}
+
+/// One regular look at the running workers.
+#[derive(Debug, Default)]
+pub struct TrainingCheck {
+    /// The workers that have touched their heartbeat files since the last look.
+    pub heartbeats: Vec<usize>,
+    pub ranks: Vec<RankSample>,
+    pub waits: NodeWaits,
+    pub memory: Option<MemorySample>,
+}
+
+/// What an attempt's workers left behind.
+#[derive(Debug, Default)]
+pub struct Collection {
+    pub evidence: Evidence,
+    /// The steps of the furthest rank, if any were seen.
+    pub steps: Option<RangeInclusive<u64>>,
+    /// The time since 1970. The system's clock may have been set since the start.
+    pub unix_time: Duration,
 }
 
 /// What the job's nodes have agreed on.
@@ -58,8 +97,9 @@ pub enum Order {
     Start {
         attempt: u32,
         max_restarts: u32,
+        ruling: TornRuling,
     },
-    Stop(CauseKind),
+    Stop(Notice),
     Verdict(Verdict),
     /// No verdict will come, so this node ends by what it knows.
     GoAlone,
@@ -88,8 +128,16 @@ pub enum Effect {
     ReadProcesses(Scope),
     /// Answered by `PortIsOpen`, if it is.
     CheckPort(u16),
-    /// Answered by `Heartbeats`.
-    ReadHeartbeats,
+    /// Answered by `Checked`, and later by `Saves`.
+    CheckTraining,
+    /// Look at every open file. Answered by `Saves`, unless a mount is dead.
+    LookForSaves,
+    /// Answered by `Surveyed`.
+    SurveyCheckpoints,
+    /// Answered by `SetAside`.
+    SetAside(TornRuling),
+    Alert(Alert),
+    Milestone(Milestone),
     /// Answered by `HookSpawned`.
     SpawnHook(HookCall),
     /// Answered by `RecorderTriggered`.

@@ -1,22 +1,28 @@
-//! What the user has asked of the supervisor, and where it finds itself.
+//! What the user has asked of the supervisor, and where it finds itself. Neither ever changes.
 
 use std::time::{Duration, Instant};
 
+use super::judge::{RecoveryPolicy, StopOrigin, StopRequest};
 use crate::base::node::Node;
 use crate::base::process::Pid;
 use crate::base::signal::Signal;
 use crate::process_tree::Target;
-use crate::process_tree::table::ProcessId;
+use crate::process_tree::table::{Channel, ProcessId};
+
+/// How long a save may hold off a hang or a stop, where `--grace` doesn't say.
+pub const SAVE_PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Clone, Default)]
 pub struct Policy {
-    pub target: Target,
-    /// `None` drops a signal.
-    pub rewrites: Vec<(Signal, Option<Signal>)>,
-    pub grace: Option<Duration>,
-    pub leftovers: Option<Leftovers>,
-    pub success_statuses: Vec<u8>,
-    pub warn_reaped: bool,
+    pub stops: StopPolicy,
+    pub recovery: RecoveryPolicy,
+    pub saves: SavePolicy,
+    /// The time limit of the `--on-failure` command, if there is one.
+    pub hook_timeout: Option<Duration>,
+    /// Other nodes have a say in when to start, and in how an attempt ended.
+    pub is_linked: bool,
+    /// trainit looks at the running workers regularly: their steps, saves and memory.
+    pub checks_training: bool,
     /// The signal that stands for SIGTERM after a launcher has relayed it.
     pub relayed_stop: Option<Signal>,
     /// The status can't be trusted to show a stop, so one never counts as success.
@@ -27,7 +33,6 @@ pub struct Policy {
     pub first_listens_on: Option<u16>,
     /// The workers come later, so their signals are dropped.
     pub is_preparation: bool,
-    pub recovery: Recovery,
 }
 
 /// What the user has said about signals and stops.
@@ -48,58 +53,21 @@ pub struct StopPolicy {
     pub kills_at_third_interrupt: bool,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct RestartPolicy {
-    pub limit: RestartLimit,
-    /// An attempt that makes progress for this long refills the budget.
-    pub reset_after: Option<Duration>,
-    pub fatal_statuses: Vec<u8>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum RestartLimit {
-    Count(u32),
-    /// `--keep-alive`: for as long as the job gets further.
-    WhileAdvancing,
-}
-
-impl RestartPolicy {
-    /// How many restarts the first attempt can count on.
-    pub fn first_budget(&self) -> u32 {
-        match self.limit {
-            RestartLimit::Count(count) => count,
-            RestartLimit::WhileAdvancing => 3,
-        }
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct HangPolicy {
-    pub limit: HangLimit,
-    pub start_timeout: Option<Duration>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum HangLimit {
-    Fixed(Duration),
-    Auto { floor: Duration },
-}
-
-impl HangLimit {
-    pub const DEFAULT_FLOOR: Duration = Duration::from_secs(60);
-}
-
 #[derive(Debug, Clone, Default)]
-pub struct Recovery {
-    pub max_restarts: u32,
-    pub restart_reset: Option<Duration>,
-    pub fatal_statuses: Vec<u8>,
-    pub hang_timeout: Option<Duration>,
-    pub start_timeout: Duration,
-    /// The time limit of the `--on-failure` command, if there is one.
-    pub hook_timeout: Option<Duration>,
-    /// Other nodes have a say in when to start, and in how an attempt ended.
-    pub is_linked: bool,
+pub struct SavePolicy {
+    pub pause: Option<TimedPause>,
+    /// With one, torn checkpoints are set aside before each attempt.
+    pub checkpoint_marker: Option<String>,
+    /// The share of the memory limit, in percent, at which the job is restarted.
+    pub restart_at_memory: Option<u8>,
+}
+
+/// The stop before a time limit.
+#[derive(Debug, Clone, Copy)]
+pub struct TimedPause {
+    pub due: Instant,
+    /// The time from then to the limit.
+    pub lead: Duration,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -109,34 +77,46 @@ pub enum Leftovers {
     Leave,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Surroundings {
     pub is_pid_1: bool,
     pub node: Node,
-    /// What ran before the first attempt, each with its group. These outlive a restart.
+    /// What ran before the first attempt, each with its process group.
     pub daemons: Vec<(ProcessId, Pid)>,
-    /// One moment on both clocks: the steady one, and the time since 1970.
-    pub epoch: (Instant, Duration),
+    /// The pipes behind trainit's own stdout and stderr.
+    pub own_outputs: Vec<Channel>,
 }
 
 impl Policy {
     pub fn rewritten(&self, signal: Signal) -> Option<Signal> {
-        self.rewrites.iter().rfind(|(from, _)| *from == signal).map_or(Some(signal), |(_, to)| *to)
+        match self.stops.rewrites.iter().rfind(|(from, _)| *from == signal) {
+            Some((_, to)) => *to,
+            None => Some(signal),
+        }
     }
 
     pub fn is_success(&self, status: u8) -> bool {
-        status == 0 || self.success_statuses.contains(&status)
+        status == 0 || self.stops.success_statuses.contains(&status)
     }
-}
 
-impl Recovery {
+    /// Whether a second attempt is possible. With the link, node 0 decides that.
     pub fn may_restart(&self) -> bool {
-        self.max_restarts > 0 || self.is_linked
+        self.is_linked || self.recovery.restarts.is_some() || self.saves.restart_at_memory.is_some()
     }
-}
 
-impl Surroundings {
-    pub fn unix_time(&self, moment: Instant) -> Duration {
-        self.epoch.1 + moment.saturating_duration_since(self.epoch.0)
+    /// How long a save under way may hold off a hang, or a stop for a failure.
+    pub fn save_patience(&self) -> Duration {
+        self.stops.grace.unwrap_or(SAVE_PATIENCE)
+    }
+
+    /// How long a save under way may hold off this request. A pause needs time for its own save.
+    pub fn save_patience_before(&self, request: StopRequest) -> Duration {
+        match (request.origin, self.saves.pause) {
+            (StopOrigin::TimeLimit, Some(pause)) if !pause.lead.is_zero() => {
+                self.save_patience().min(pause.lead / 2)
+            }
+            _ if request.is_own() => self.save_patience(),
+            _ => Duration::ZERO,
+        }
     }
 }

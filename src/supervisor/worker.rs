@@ -3,7 +3,9 @@
 use std::time::Instant;
 
 use crate::base::process::{Exit, Pid};
+use crate::base::signal::Signal;
 use crate::process_tree::stop::Leader;
+use crate::training::evidence::WorkerOutput;
 
 #[derive(Debug, Clone, Default)]
 pub struct WorkerSpec {
@@ -14,15 +16,65 @@ pub struct WorkerSpec {
     pub is_helper: bool,
 }
 
-/// One that has started. It leads a process group of its own.
+/// A worker that has started. It leads a process group of its own.
 #[derive(Debug, Clone)]
 pub struct Worker {
     pub pid: Pid,
     pub started: Instant,
-    pub end: Option<(Exit, Instant)>,
+    pub end: Option<End>,
     pub is_suspended: bool,
     pub last_progress: Option<Instant>,
+    /// How many times this worker has shown progress.
     pub signs_of_progress: u32,
+    pub heartbeat: Heartbeat,
+    /// `None` until a step of its is seen.
+    pub steps: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct End {
+    pub exit: Exit,
+    pub time: Instant,
+    pub complaint: Complaint,
+    /// It still ran when trainit began to stop the workers.
+    pub is_late: bool,
+}
+
+/// What a failed worker's last words say about the other ranks.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Complaint {
+    #[default]
+    None,
+    LostPeer,
+    CollectiveTimeout,
+}
+
+/// Whether a worker has touched its heartbeat file.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Heartbeat {
+    Never,
+    InEarlierRound,
+    InThisRound,
+}
+
+impl Complaint {
+    pub fn of(exit: Exit, output: &WorkerOutput) -> Self {
+        if !Self::may_explain(exit) {
+            Self::None
+        } else if output.timed_out_in_collective() {
+            Self::CollectiveTimeout
+        } else if output.blames_a_peer() {
+            Self::LostPeer
+        } else {
+            Self::None
+        }
+    }
+
+    /// Whether a worker's last words can be why it ended so. PyTorch's watchdog ends a rank that
+    /// waited in vain with SIGABRT.
+    pub fn may_explain(exit: Exit) -> bool {
+        matches!(exit, Exit::Code(_) | Exit::Killed(Signal::ABRT | Signal::TERM))
+    }
 }
 
 impl Worker {
@@ -34,6 +86,8 @@ impl Worker {
             is_suspended: false,
             last_progress: None,
             signs_of_progress: 0,
+            heartbeat: Heartbeat::Never,
+            steps: None,
         }
     }
 

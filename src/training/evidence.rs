@@ -182,6 +182,19 @@ impl WorkerOutput {
         self.script_end.is_none() && self.fatal_traceback().is_some_and(|it| it.is_last_words())
     }
 
+    /// Whether it ended over a data loader that had gone, in PyTorch's words.
+    pub fn has_lost_loader(&self) -> bool {
+        self.last_words().contains("DataLoader worker (pid")
+    }
+
+    /// The status that its script asked for, where the observer saw that.
+    pub fn exit_status(&self) -> Option<u8> {
+        match self.script_end {
+            Some(ScriptEnd::Exited { status }) => status,
+            _ => None,
+        }
+    }
+
     /// The exception that ended it, or else its last lines.
     pub fn last_words(&self) -> String {
         if let Some(exception) = self.known_exception() {

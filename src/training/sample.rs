@@ -71,6 +71,11 @@ impl RankSample {
         }
     }
 
+    /// Whether an exception has ended its script.
+    pub fn has_raised(&self) -> bool {
+        matches!(self.script_end, Some(ScriptEnd::Raised(_)))
+    }
+
     /// Whether its script is over, and no exception ended it.
     pub fn is_shutting_down(&self) -> bool {
         matches!(self.script_end, Some(ScriptEnd::Exited { .. }))

@@ -1,55 +1,78 @@
-//! The list of nodes that `--status` shows, kept small enough to send to all of them.
+//! The list of nodes that `--status` shows, sent so rarely that the traffic stays linear.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use super::{Hub, Phase, Seat};
+use super::Hub;
+use super::slot::NodeSlot;
 use crate::base::text;
-use crate::link::SMALL_JOB;
+use crate::link::config::SMALL_JOB;
 use crate::link::messages::{Roster, RosterLine};
 
 const LINES_OF_LARGE_JOB: usize = 8;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-/// So that node 0 sends no more than so many rosters a second, whatever the job's size.
+const SHORTEST_INTERVAL_FOR_PROGRESS: Duration = Duration::from_secs(1);
+/// Node 0 sends no more than so many rosters a second, whatever the job's size.
 const ROSTERS_PER_SECOND: u32 = 500;
+/// A small job's roster grows with the job, so for progress alone it goes out more rarely still.
+const FULL_ROSTERS_PER_SECOND: u32 = 8;
 
 impl Hub {
+    /// A node or a worker has come, gone or changed its state.
     pub(super) fn note_change(&mut self, now: Instant) {
-        let interval = Duration::from_secs(self.seats.len() as u64) / ROSTERS_PER_SECOND;
-        self.roster_due.get_or_insert(now + interval.max(SHORTEST_INTERVAL));
+        self.plan_roster(now + self.interval(ROSTERS_PER_SECOND).max(SHORTEST_INTERVAL));
         self.has_news = true;
     }
 
-    pub(super) fn roster(&self) -> Roster {
+    pub(super) fn note_progress(&mut self, now: Instant) {
+        let is_small = self.config.is_small_job();
+        let rate = if is_small { FULL_ROSTERS_PER_SECOND } else { ROSTERS_PER_SECOND };
+        self.plan_roster(now + self.interval(rate).max(SHORTEST_INTERVAL_FOR_PROGRESS));
+    }
+
+    fn interval(&self, rosters_per_second: u32) -> Duration {
+        Duration::from_secs(self.slots.len() as u64) / rosters_per_second
+    }
+
+    fn plan_roster(&mut self, time: Instant) {
+        self.roster_due = Some(self.roster_due.map_or(time, |due| due.min(time)));
+    }
+
+    pub fn roster(&self, now: Instant) -> Roster {
         let mut counts = BTreeMap::new();
-        for seat in self.seats.values() {
-            *counts.entry(seat.presence()).or_insert(0) += 1;
+        for slot in self.slots.values() {
+            *counts.entry(slot.presence()).or_insert(0) += 1;
         }
-        let usual = counts.iter().max_by_key(|(_, count)| **count).map(|(presence, _)| *presence);
-        let is_small = self.seats.len() <= SMALL_JOB;
-        let line = |seat: &Seat| RosterLine {
-            node: seat.node.clone(),
-            presence: seat.presence(),
-            workers: seat
-                .state
-                .iter()
-                .flat_map(|state| state.workers.iter().take(SMALL_JOB))
-                .cloned()
-                .collect(),
+        let line = |slot: &NodeSlot| {
+            let mut workers = Vec::new();
+            if let Some((views, told)) = &slot.workers {
+                let age = now.saturating_duration_since(*told);
+                workers.extend(views.iter().take(SMALL_JOB).map(|view| view.aged(age)));
+            }
+            RosterLine { node: slot.node.clone(), presence: slot.presence(), workers }
         };
-        let shown = self.seats.values().filter(|seat| is_small || Some(seat.presence()) != usual);
-        let is_gathering = matches!(self.phase, Phase::Gathering { .. });
+        let lines = if self.config.is_small_job() {
+            self.slots.values().take(SMALL_JOB).map(line).collect()
+        } else {
+            let usual = counts.iter().max_by_key(|(_, count)| **count).map(|(it, _)| *it);
+            let unusual = self.slots.values().filter(|slot| Some(slot.presence()) != usual);
+            unusual.take(LINES_OF_LARGE_JOB).map(line).collect()
+        };
         Roster {
-            lines: shown
-                .take(if is_small { SMALL_JOB } else { LINES_OF_LARGE_JOB })
-                .map(line)
-                .collect(),
+            lines,
             counts: counts.into_iter().collect(),
-            awaited: if is_gathering { self.awaited_names() } else { String::new() },
+            awaited: self.awaited_names(),
+            progress: self.judge.monitor.progress(),
         }
     }
 
     pub(super) fn awaited_names(&self) -> String {
-        text::some_of(&self.awaited().map(|seat| seat.node.to_string()).collect::<Vec<_>>())
+        // The nodes in the queue have come, and it is open which slots they will get.
+        if let queued @ 1.. = self.peers.queue_length()
+            && let lacking @ 1.. = self.awaited().count().saturating_sub(queued)
+        {
+            return format!("{lacking} of its {} nodes", self.config.shape.trainers);
+        }
+        text::some_of(&self.awaited().map(|slot| slot.node.to_string()).collect::<Vec<_>>())
     }
 }

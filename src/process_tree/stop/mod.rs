@@ -90,8 +90,8 @@ impl Stop {
     }
 
     /// For a Ctrl-C, which the terminal has already sent to this worker's whole group.
-    pub fn after_interrupt(group: Pid, target: Target) -> Self {
-        Self { signalled_groups: vec![group], ..Self::new(Some(Signal::INT), false, target) }
+    pub fn after_interrupt(group: Pid, signal: Signal, target: Target) -> Self {
+        Self { signalled_groups: vec![group], ..Self::new(Some(signal), false, target) }
     }
 
     /// For a stop by a signal such as SIGUSR1 or SIGHUP. A shell with no trap for it gets SIGTERM

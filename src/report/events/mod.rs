@@ -3,10 +3,8 @@
 //! The file is a stored format. Keys are only ever added, so the schema stays 1.
 
 pub mod history;
-mod milestone;
 mod timeline;
 
-pub use milestone::Milestone;
 use serde::Serialize;
 pub use timeline::{Moment, Timeline};
 

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::{Culprit, Event, Kind, Milestone, SCHEMA, Source};
+use super::{Culprit, Event, Kind, SCHEMA, Source};
 use crate::base::node::{Node, NodeRole};
 use crate::base::text;
 use crate::report::goodput::{Account, AttemptTimes, Change, Ending, Goodput};
 use crate::report::json::FirstFailure;
 use crate::report::status::Counts;
 use crate::report::{Report, wording};
+use crate::supervisor::Milestone;
 use crate::supervisor::verdict::{Cause, Next, Verdict};
 
 /// A worker's text may be of any length, and an event must fit a chat message.
@@ -158,9 +159,11 @@ impl Timeline {
         let kind = match &verdict.cause {
             Cause::Success => return None,
             Cause::Stopped { .. } if self.has_told_of_stop && !will_restart => return None,
-            Cause::Stopped { signal, .. } => {
-                Kind::Stop { signal: signal.to_string(), is_pause: false, will_restart }
-            }
+            Cause::Stopped { request, .. } => Kind::Stop {
+                signal: request.signal.to_string(),
+                is_pause: request.is_pause(),
+                will_restart,
+            },
             Cause::Hang(_) => {
                 self.counts.hangs += 1;
                 Kind::Hang(culprit)

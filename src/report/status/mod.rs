@@ -7,6 +7,7 @@ mod rate;
 mod text;
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 pub use clock::Clock;
 pub use rate::StepRate;
@@ -17,7 +18,7 @@ use super::goodput::Goodput;
 use crate::base::node::{Node, NodeRole};
 use crate::link::Link;
 use crate::link::messages::{Presence, Roster, RosterLine};
-use crate::supervisor::{Supervisor, WorkerState, WorkerView};
+use crate::supervisor::{JobProgress, Supervisor, WorkerState, WorkerView};
 
 const SCHEMA: u32 = 1;
 /// With the link down, a job that has made a step this lately is still training.
@@ -110,13 +111,13 @@ pub struct Counts {
 
 impl WorkerStatus {
     fn of(view: &WorkerView, now: Clock) -> Self {
-        let age = view.last_progress.map(|time| to_millisecond((now.time - time).max(0.0)));
+        let age = view.progress_age.map(|age| to_millisecond(age.as_secs_f64()));
         Self {
             rank: view.rank,
             pid: view.pid,
             state: view.state,
             status: view.status,
-            steps: None,
+            steps: view.steps,
             last_progress: age.map(|age| to_millisecond(now.time - age)),
             seconds_since_progress: age,
         }
@@ -159,8 +160,9 @@ impl Status {
 
     pub fn of(supervisor: &Supervisor, node: &Node, link: Option<&Link>) -> Self {
         let now = Clock::now();
+        let instant = Instant::now();
         let workers: Vec<_> =
-            supervisor.workers().map(|view| WorkerStatus::of(&view, now)).collect();
+            supervisor.workers(instant).map(|view| WorkerStatus::of(&view, now)).collect();
         let phase = supervisor.phase_name().to_owned();
         let ages = workers.iter().filter_map(|worker| worker.seconds_since_progress);
         let mut status = Self {
@@ -171,23 +173,40 @@ impl Status {
             nodes: vec![NodeStatus::new(node, phase.clone(), workers.clone())],
             node_counts: [(phase.clone(), 1)].into(),
             link_is_up: link.map(Link::is_connected),
+            is_cut_off: link.is_some_and(Link::is_cut_off),
+            memory: supervisor
+                .memory()
+                .map(|it| Memory { used_bytes: it.used, limit_bytes: it.limit }),
             workers,
             phase,
             ..Self::starting(&node.host)
         };
+        status.show_progress(&supervisor.progress());
         let Some(link) = link else { return status };
         if status.phase == "waiting" {
             status.waiting_for = link.awaited();
         }
-        match link.roster() {
-            Some(roster) if link.is_connected() => status.show_roster(roster, now),
-            Some(roster) => status.show_last_roster(roster, node),
+        match link.roster(instant) {
+            Some(roster) if link.is_connected() => status.show_roster(&roster, now),
+            Some(roster) => status.show_last_roster(&roster, node),
             None => {}
         }
         status
     }
 
+    fn show_progress(&mut self, progress: &JobProgress) {
+        self.steps = self.steps.max(progress.steps);
+        self.straggler =
+            progress.straggler.map(|it| Straggler { rank: it.rank, seconds: it.seconds });
+        if self.phase == "running" {
+            let age = to_millisecond(progress.still_for.as_secs_f64());
+            self.seconds_since_progress =
+                Some(self.seconds_since_progress.map_or(age, |own| own.min(age)));
+        }
+    }
+
     fn show_roster(&mut self, roster: &Roster, now: Clock) {
+        self.show_progress(&roster.progress);
         let word = |presence: Presence| format!("{presence:?}").to_lowercase();
         let of_line = |line: &RosterLine| {
             let workers = line.workers.iter().map(|view| WorkerStatus::of(view, now));

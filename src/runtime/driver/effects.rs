@@ -3,24 +3,20 @@
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::{Driver, Pending};
+use super::Driver;
 use crate::base::error::{Error, Result};
 use crate::base::process::Pid;
 use crate::base::signal::Signal;
 use crate::process_tree::table::ProcessSnapshot;
 use crate::report::hook;
-use crate::runtime::adopted::AdoptedPipes;
 use crate::runtime::memory::Cgroup;
+use crate::runtime::saves::SaveRequest;
 use crate::runtime::spawner::KillOnParentExit;
-use crate::runtime::{diagnose, logging, procfs, recorder, sending};
+use crate::runtime::{logging, procfs, recorder, sending};
 use crate::supervisor::{Effect, Event, Recipient, Scope, TerminalAction};
 use crate::sys::process::has_child_in_group;
-use crate::training::evidence::{Evidence, WorkerOutput};
-
-/// A `tee` may still be writing, but a process that was left running may never close its pipe.
-const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Driver<'_> {
     /// Returns the answer, where the effect has one at once.
@@ -44,10 +40,14 @@ impl Driver<'_> {
             Effect::CheckPort(port) => {
                 return procfs::is_listening(port).then_some(Event::PortIsOpen);
             }
-            Effect::ReadHeartbeats => {
-                let fresh = self.scratch.as_mut().map(|scratch| scratch.fresh_heartbeats());
-                return Some(Event::Heartbeats(fresh.unwrap_or_default()));
+            Effect::CheckTraining => return Some(Event::Checked(self.check_training())),
+            Effect::LookForSaves => self.training.as_mut()?.look_closely_for_saves(),
+            Effect::SurveyCheckpoints => self.training.as_mut()?.saves.request(SaveRequest::Survey),
+            Effect::SetAside(ruling) => {
+                self.training.as_mut()?.saves.request(SaveRequest::SetAside(ruling));
             }
+            Effect::Alert(alert) => self.on_alert(alert),
+            Effect::Milestone(milestone) => self.on_milestone(&milestone),
             Effect::SpawnHook(call) => {
                 let variables = hook::variables(&call, self.supervisor.attempt_number());
                 return self.spawner.start_hook(variables).map(Event::HookSpawned);
@@ -58,9 +58,7 @@ impl Driver<'_> {
                 ));
             }
             Effect::Terminal(action) => return self.use_terminal(action),
-            Effect::Collect { has_failed } => {
-                return self.collect(has_failed, Instant::now() + LAST_OUTPUT_TIMEOUT);
-            }
+            Effect::Collect { has_failed } => return self.begin_collecting(has_failed),
             Effect::Reveal { rank } => self.output.as_mut()?.reveal(Instant::now(), rank),
             Effect::Restarting(verdict) => {
                 self.history.restart(&verdict, &self.supervisor.outcome())
@@ -73,21 +71,21 @@ impl Driver<'_> {
 
     fn spawn(&mut self, worker: usize, attempt: u32, max_restarts: u32) -> Result<Pid> {
         if worker == 0 {
-            self.hints.start_attempt();
+            self.begin_attempt();
         }
         let mut variables: Vec<(&str, OsString)> = Vec::new();
         if self.starts_again {
             variables.extend(crate::plan::restart_variables(attempt, max_restarts));
         }
-        if let Some(scratch) = &mut self.scratch {
-            if worker == 0 {
-                scratch.reset();
-            }
+        if let Some(scratch) = &self.scratch {
             variables.push(("TRAINIT_JOB_HEARTBEAT_FILE", scratch.heartbeat_file(worker).into()));
-            variables.extend(
-                self.records_errors
-                    .then(|| ("TORCHELASTIC_ERROR_FILE", scratch.error_file(worker).into())),
-            );
+            if self.records_errors {
+                variables.push(("TORCHELASTIC_ERROR_FILE", scratch.error_file(worker).into()));
+            }
+        }
+        if let Some(training) = &mut self.training {
+            variables
+                .extend(training.variables(worker, self.spawner.variable(worker, "PYTHONPATH")));
         }
         let rank = self.supervisor.rank_of(worker);
         let pipes =
@@ -102,14 +100,27 @@ impl Driver<'_> {
         let output = piped.or(self.capture.as_ref().map(|file| [file.as_fd(); 2]));
         let pid = self.spawner.start(worker, output, variables, &mut self.terminal)?;
         self.workers.insert(pid, KillOnParentExit::of(pid));
+        if let Some(training) = &mut self.training {
+            training.observers.note_start(worker, pid);
+        }
         Ok(pid)
+    }
+
+    fn begin_attempt(&mut self) {
+        self.hints.start_attempt();
+        if let Some(scratch) = &mut self.scratch {
+            scratch.reset();
+        }
+        if let Some(training) = &mut self.training {
+            training.begin_attempt(self.root.as_deref());
+        }
     }
 
     fn look(&mut self, scope: Scope) -> ProcessSnapshot {
         if !procfs::is_available() {
             let pids = self
                 .supervisor
-                .workers()
+                .workers(Instant::now())
                 .enumerate()
                 .filter_map(|(place, it)| Some((place, Pid::from_raw(it.pid?))));
             let pids: Vec<_> = pids.collect();
@@ -146,42 +157,14 @@ impl Driver<'_> {
             TerminalAction::Lend(_, signal) => return Some(Event::TerminalRefused(signal)),
             TerminalAction::LendAgain => self.terminal.lend_again(),
             TerminalAction::PassToOwnJob(signal) => self.terminal.pass_to_own_job(signal),
-            TerminalAction::SuspendSelf(signal) => self.terminal.suspend(signal),
+            TerminalAction::SuspendSelf(signal) => {
+                // Node 0 must hear of the pause first, or it would take it for a hang.
+                if let Some(driver) = &mut self.link {
+                    driver.send_news(&self.supervisor);
+                }
+                self.terminal.suspend(signal);
+            }
         }
         None
-    }
-
-    pub(super) fn collect(&mut self, has_failed: bool, until: Instant) -> Option<Event> {
-        let now = Instant::now();
-        if self.output.as_mut().is_some_and(|output| !output.take_rest(now)) && now < until {
-            self.pending = Some(Pending::Collect { has_failed, until });
-            return None;
-        }
-        (self.table, self.adopted) = (None, AdoptedPipes::default());
-        let mut tails =
-            self.output.as_mut().map(|output| output.close()).unwrap_or_default().into_iter();
-        if !has_failed {
-            return Some(Event::Collected(Evidence::default()));
-        }
-        let files = (0..self.supervisor.workers().count()).map(|worker| self.spawner.file(worker));
-        let mut file_faults = diagnose::after_failures(files).into_iter();
-        let remains = |(worker, _)| WorkerOutput {
-            stderr: tails.next().unwrap_or_default(),
-            exception: self.scratch.as_ref().and_then(|scratch| scratch.exception(worker)),
-            script_end: None,
-            hint: file_faults.next().flatten(),
-        };
-        let mut workers: Vec<_> = self.supervisor.workers().enumerate().map(remains).collect();
-        self.hints.add_to(&mut workers, self.supervisor.workers().map(|it| it.status).collect());
-        Some(Event::Collected(Evidence {
-            workers,
-            out_of_memory: self.cgroup.take().and_then(|cgroup| cgroup.out_of_memory()),
-        }))
-    }
-
-    pub(super) fn flush(&mut self) -> Option<Event> {
-        let next_look = self.output.as_mut().and_then(|output| output.deliver(Instant::now()));
-        self.pending = next_look.map(|next_look| Pending::Flush { next_look });
-        next_look.is_none().then_some(Event::Flushed)
     }
 }

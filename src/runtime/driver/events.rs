@@ -22,6 +22,9 @@ enum Source {
     Endings,
     OtherSignals,
     Link,
+    Observers,
+    Saves,
+    StacksClient,
     Adopted,
     Worker(usize),
     Reader(Stream),
@@ -55,6 +58,7 @@ impl Driver<'_> {
             }
         }
         self.move_output(&ready);
+        self.hear_of_training(&ready);
         if first_changed.is_some() || self.must_reap {
             self.reap(first_changed);
         }
@@ -62,7 +66,9 @@ impl Driver<'_> {
         let now = Instant::now();
         if let Some(driver) = &mut self.link {
             driver.handle(now, ready.contains(&Source::Link));
-            if let Some(status) = &mut self.status {
+            if let Some(status) = &mut self.status
+                && ready.contains(&Source::Link)
+            {
                 status.note_change(now, true);
             }
         }
@@ -78,6 +84,11 @@ impl Driver<'_> {
             (Source::Endings, self.signals.endings_fd()),
         ];
         inputs.extend(self.link.iter().map(|driver| (Source::Link, driver.fd())));
+        if let Some(training) = &self.training {
+            inputs.push((Source::Observers, training.observers.fd()));
+            inputs.push((Source::Saves, training.saves.fd()));
+            inputs.extend(training.stacks_server.iter().map(|it| (Source::StacksClient, it.fd())));
+        }
         inputs.extend(self.adopted.readable().map(|fd| (Source::Adopted, fd)));
         let pipes = self.output.iter().flat_map(|output| output.readable(now));
         inputs.extend(pipes.map(|(place, fd)| (Source::Worker(place), fd)));
@@ -99,6 +110,7 @@ impl Driver<'_> {
             self.must_reap.then_some(now),
             self.supervisor.poll_timeout(),
             self.link.as_ref().and_then(|driver| driver.link.poll_timeout()),
+            self.training.as_ref().and_then(|training| training.observers.poll_timeout()),
             self.output.as_ref().and_then(|output| output.deadline(now)),
             self.status.as_ref().and_then(|status| status.due),
             self.notifier().and_then(Notifier::deadline),
@@ -137,6 +149,21 @@ impl Driver<'_> {
         }
     }
 
+    fn hear_of_training(&mut self, ready: &[Source]) {
+        if let Some(training) = &mut self.training
+            && ready.contains(&Source::Observers)
+        {
+            training.observers.handle(Instant::now());
+        }
+        if ready.contains(&Source::Saves) {
+            self.take_save_answers();
+        }
+        if ready.contains(&Source::StacksClient) {
+            self.on_stacks_client();
+        }
+        self.deliver_stacks();
+    }
+
     /// The kernel hands out statuses in no order of time, so `first` goes first.
     fn reap(&mut self, first: Option<Pid>) {
         if let Some(first) =
@@ -168,7 +195,7 @@ impl Driver<'_> {
                 self.workers.remove(&pid);
                 let had_terminal = self.terminal.is_with(pid);
                 self.terminal.forget(pid);
-                Event::Exited { pid, exit, had_terminal }
+                Event::Exited { pid, exit, had_terminal, complaint: self.complaint_of(pid, exit) }
             }
             Change::Suspended(pid, signal) => {
                 Event::Suspended { pid, signal, has_terminal: self.terminal.is_with(pid) }

@@ -1,15 +1,18 @@
 //! The loop: sleep until something happens, tell the supervisor, and do what it says.
 
+mod collecting;
 mod effects;
 mod events;
 mod telling;
+mod training;
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use log::{debug, warn};
+use training::Training;
 
 use super::adopted::AdoptedPipes;
 use super::hints::Hints;
@@ -20,10 +23,11 @@ use super::scratch::Scratch;
 use super::spawner::{KillOnParentExit, Spawner};
 use super::status_file::StatusFile;
 use super::terminal::Terminal;
-use super::{Launch, LinkDriver, SignalSource, is_pid_1, procfs};
+use super::{Launch, LinkDriver, SignalSource, is_pid_1, own_readers, procfs};
 use crate::base::node::Node;
 use crate::base::process::Pid;
 use crate::base::signal::Signal;
+use crate::link::Task;
 use crate::process_tree::table::ProcessTable;
 use crate::report::{History, Report};
 use crate::supervisor::{Event, Supervisor, Surroundings};
@@ -48,6 +52,7 @@ struct Driver<'a> {
     capture: Option<OwnedFd>,
     output: Option<Output>,
     scratch: Option<Scratch>,
+    training: Option<Training>,
     records_errors: bool,
     recorder_pipes: Option<PathBuf>,
     root: Option<PathBuf>,
@@ -78,6 +83,7 @@ pub fn run(launch: Launch, signals: &mut SignalSource, journal: Option<&mut Jour
         Err(error) => return error.into(),
     };
     output::stop_waiting();
+    driver.carry_out_effects();
     driver.tell(Event::Timeout);
     // This overlaps with the workers' own start-up.
     driver.signals.listen();
@@ -95,17 +101,23 @@ impl<'a> Driver<'a> {
         let Launch { workers, policy, node, .. } = launch;
         let (now, count) = (Instant::now(), workers.len());
         let specs = workers.iter().map(|worker| worker.spec.clone()).collect();
-        let spawner =
+        let mut spawner =
             Spawner::new(workers, launch.environment, &launch.hook, policy.is_preparation)?;
-        let starts_again = policy.recovery.may_restart() || !launch.hook.is_empty();
-        let has_daemons = starts_again && has_children() && procfs::is_available();
-        let daemons = if has_daemons { procfs::descendants() } else { Vec::new() };
-        let surroundings = Surroundings {
-            is_pid_1: is_pid_1(),
-            node: node.clone(),
-            daemons: daemons.iter().map(|daemon| (daemon.id(), daemon.group)).collect(),
-            epoch: (now, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()),
-        };
+        spawner.keeps_terminal = launch.keeps_terminal;
+        let starts_again = policy.may_restart() || !launch.hook.is_empty();
+        let mut surroundings =
+            Surroundings { is_pid_1: is_pid_1(), node: node.clone(), ..Surroundings::default() };
+        if has_children() && procfs::is_available() {
+            let daemons = procfs::descendants();
+            surroundings.daemons = daemons.iter().map(|it| (it.id(), it.group)).collect();
+            surroundings.own_outputs = own_readers::outputs();
+        }
+        let mut training = None;
+        if policy.checks_training {
+            let daemons = surroundings.daemons.iter().map(|((pid, _), _)| *pid).collect();
+            training =
+                Some(Training::new(launch.training, &policy, &launch.scratch_places, daemons)?);
+        }
         let scratch = Scratch::create(&launch.scratch_places, count, launch.kept_files);
         if scratch.is_none() && !launch.scratch_places.is_empty() {
             warn!(
@@ -131,6 +143,7 @@ impl<'a> Driver<'a> {
             ),
             output: launch.watching.map(|watching| Output::new(watching, count)),
             scratch,
+            training,
             records_errors: launch.records_errors,
             recorder_pipes: launch.recorder_pipes,
             root: launch.root,
@@ -145,6 +158,10 @@ impl<'a> Driver<'a> {
     /// Hands in an event, and carries out all that follows from it on this node.
     fn tell(&mut self, event: Event) {
         self.handle(event);
+        self.carry_out_effects();
+    }
+
+    fn carry_out_effects(&mut self) {
         while let Some(effect) = self.supervisor.poll_effect() {
             if let Some(answer) = self.carry_out(effect) {
                 self.handle(answer);
@@ -156,7 +173,11 @@ impl<'a> Driver<'a> {
         let (now, phase) = (Instant::now(), self.supervisor.phase_name());
         let is_routine = matches!(
             event,
-            Event::Timeout | Event::Progress(_) | Event::Heartbeats(_) | Event::OutputBlocked(_)
+            Event::Timeout
+                | Event::Progress(_)
+                | Event::Checked(_)
+                | Event::Saves { .. }
+                | Event::OutputBlocked(_)
         );
         self.supervisor.handle(now, event);
         if let Some(status) = &mut self.status {
@@ -168,12 +189,16 @@ impl<'a> Driver<'a> {
     fn settle(&mut self) {
         while let Some(driver) = &mut self.link {
             let now = Instant::now();
-            let order = driver.next_order(now).or_else(|| {
+            let task = driver.next_task(now).or_else(|| {
                 driver.link.observe(now, &self.supervisor);
-                driver.next_order(now)
+                driver.next_task(now)
             });
-            let Some(order) = order else { break };
-            self.tell(Event::Order(order));
+            match task {
+                Some(Task::Order(order)) => self.tell(Event::Order(order)),
+                Some(Task::Alert(alert)) => self.on_alert(alert),
+                Some(Task::Stacks(stacks)) => self.answer_stacks_clients(&stacks),
+                None => break,
+            }
         }
         if let Some(output) = &mut self.output {
             output.is_stopping = self.supervisor.is_saving();

@@ -5,10 +5,10 @@ use std::time::Instant;
 use log::warn;
 
 use super::Driver;
-use crate::report::events::Milestone;
 use crate::report::status::Status;
 use crate::runtime::journal::Notifier;
 use crate::runtime::output::Output;
+use crate::supervisor::Milestone;
 use crate::supervisor::verdict::{Cause, Next, Verdict};
 
 impl Driver<'_> {

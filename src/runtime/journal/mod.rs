@@ -9,9 +9,10 @@ pub use event_file::EventFile;
 pub use notifier::Notifier;
 
 use crate::report::Report;
-use crate::report::events::{Event, Milestone, Moment, Timeline};
+use crate::report::events::{Event, Moment, Timeline};
 use crate::report::goodput::{Goodput, Millis};
 use crate::report::status::{Status, StepRate, to_millisecond};
+use crate::supervisor::Milestone;
 
 pub struct Journal {
     /// When trainit started.

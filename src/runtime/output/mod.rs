@@ -332,18 +332,32 @@ impl Output {
     /// Takes what is in the pipes, however full the queues. Returns whether all have ended.
     pub fn take_rest(&mut self, now: Instant) -> bool {
         for place in 0..self.relays.len() {
-            let mut allowance = if self.is_held_up(now, &self.relays[place]) {
-                READ_BYTES
-            } else {
-                LAST_OUTPUT_BYTES
-            };
-            while let count @ 1.. = self.read(now, place, &mut Vec::new())
-                && count <= allowance
-            {
-                allowance -= count;
-            }
+            self.read_rest(now, place);
         }
         self.relays.iter().all(|relay| relay.channel.is_none())
+    }
+
+    fn read_rest(&mut self, now: Instant, place: usize) {
+        let is_held_up = self.is_held_up(now, &self.relays[place]);
+        let mut allowance = if is_held_up { READ_BYTES } else { LAST_OUTPUT_BYTES };
+        while let count @ 1.. = self.read(now, place, &mut Vec::new())
+            && count <= allowance
+        {
+            allowance -= count;
+        }
+    }
+
+    /// The end of one worker's stderr, with what is still in its pipe.
+    pub fn stderr_so_far(&mut self, now: Instant, worker: usize) -> String {
+        let is_its_stderr = |relay: &Relay| relay.worker == worker && relay.is_stderr;
+        let Some(stderr) = self.relays.iter().position(is_its_stderr) else { return String::new() };
+        // Its stdout comes first, as in every round of reading.
+        for place in 0..=stderr {
+            if self.relays[place].worker == worker {
+                self.read_rest(now, place);
+            }
+        }
+        self.relays[stderr].plain_tail()
     }
 
     /// Closes the pipes, and returns the end of what each worker wrote to stderr.

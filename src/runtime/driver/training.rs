@@ -1,0 +1,181 @@
+//! Looking at the training: the ranks, their saves and their memory.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use log::{Level, log, warn};
+
+use super::Driver;
+use crate::base::error::{Error, Result, describe};
+use crate::base::process::Pid;
+use crate::report::{PLAIN, hang};
+use crate::runtime::TrainingSetup;
+use crate::runtime::memory::MemoryWatch;
+use crate::runtime::observer::{Observers, StacksServer};
+use crate::runtime::saves::{SaveAnswer, SaveProbe, SaveRequest, SaveSettings};
+use crate::supervisor::{Alert, Event, MEMORY_WARNING_PERCENT, Policy, TrainingCheck};
+use crate::training::stack_groups::StackGroups;
+
+pub struct Training {
+    /// They see from outside what no observer tells.
+    pub observers: Observers,
+    /// Whether the workers get the observer.
+    observes: bool,
+    pub stacks_server: Option<StacksServer>,
+    pub saves: SaveProbe,
+    /// How many close looks at the saves are still to be answered.
+    pub close_looks_owed: usize,
+    memory: Option<MemoryWatch>,
+    /// From this share of the memory limit on, the process that grew is looked for.
+    grower_from_percent: f64,
+}
+
+impl Training {
+    pub fn new(
+        setup: TrainingSetup,
+        policy: &Policy,
+        scratch_places: &[PathBuf],
+        daemons: Vec<Pid>,
+    ) -> Result<Self> {
+        let shortest_limit = policy.recovery.hangs.map_or(Duration::MAX, |it| it.limit.shortest());
+        let settings = SaveSettings {
+            checkpoints: setup.checkpoints,
+            daemons,
+            ignored_directories: setup.log_directories,
+        };
+        let saves = SaveProbe::start(settings).map_err(|error| {
+            let problem = format!("cannot start a thread to watch for saves: {}", describe(&error));
+            Error::new(problem, "raise the limits on processes and open files")
+        })?;
+        let mut stacks_server = None;
+        if setup.serves_stacks {
+            stacks_server = StacksServer::bind().inspect_err(|error| warn!("{error}")).ok();
+        }
+        let restart_level = policy.saves.restart_at_memory.map_or(f64::MAX, f64::from);
+        Ok(Self {
+            observers: Observers::new(scratch_places, shortest_limit)?,
+            observes: setup.observes,
+            stacks_server,
+            saves,
+            close_looks_owed: 0,
+            memory: None,
+            grower_from_percent: restart_level.min(MEMORY_WARNING_PERCENT),
+        })
+    }
+
+    pub fn begin_attempt(&mut self, root: Option<&Path>) {
+        self.observers.reset();
+        self.memory = MemoryWatch::start(root, self.grower_from_percent);
+    }
+
+    /// `pythonpath` is the one that the worker would have had.
+    pub fn variables(
+        &mut self,
+        worker: usize,
+        pythonpath: Option<OsString>,
+    ) -> Vec<(&'static str, OsString)> {
+        if self.observes {
+            self.observers.variables(worker, pythonpath.as_deref())
+        } else {
+            Vec::new()
+        }
+    }
+
+    pub fn look_closely_for_saves(&mut self) {
+        self.close_looks_owed += 1;
+        self.saves.request(SaveRequest::LookClosely);
+    }
+}
+
+impl Driver<'_> {
+    pub(super) fn check_training(&mut self) -> TrainingCheck {
+        let now = Instant::now();
+        let mut check = TrainingCheck::default();
+        if let Some(scratch) = &mut self.scratch {
+            check.heartbeats = scratch.fresh_heartbeats();
+        }
+        if let Some(training) = &mut self.training {
+            training.saves.request(SaveRequest::Look);
+            check.ranks = training.observers.samples(now);
+            check.waits = training.observers.waits();
+            check.memory = training.memory.as_mut().and_then(|memory| memory.sample(now));
+        }
+        check
+    }
+
+    pub(super) fn take_save_answers(&mut self) {
+        let answers = self.training.as_mut().map(|training| training.saves.take());
+        for answer in answers.unwrap_or_default() {
+            let event = match answer {
+                SaveAnswer::Looked(sample) => Event::Saves { sample, is_close_look: false },
+                SaveAnswer::LookedClosely(sample) => {
+                    if let Some(training) = &mut self.training {
+                        training.close_looks_owed -= 1;
+                    }
+                    Event::Saves { sample, is_close_look: true }
+                }
+                SaveAnswer::Surveyed(survey) => Event::Surveyed(survey),
+                SaveAnswer::SetAside(line) => {
+                    if let Some(line) = line {
+                        warn!("{line}");
+                    }
+                    Event::SetAside
+                }
+            };
+            self.tell(event);
+        }
+    }
+
+    /// For the supervisor's own monitor and for node 0's alike.
+    pub(super) fn on_alert(&mut self, alert: Alert) {
+        match alert {
+            Alert::Warning(line) => warn!("{line}"),
+            Alert::Milestone(milestone) => self.on_milestone(&milestone),
+            Alert::ShowStacks(stacks) => {
+                for line in hang::quoted_stacks(&stacks) {
+                    log!(target: PLAIN, Level::Warn, "{line}");
+                }
+            }
+            Alert::TakeStacks => {
+                if let Some(training) = &mut self.training {
+                    training.observers.request_stacks(Instant::now());
+                }
+            }
+        }
+    }
+
+    /// Somebody may have run `trainit --stacks`.
+    pub(super) fn on_stacks_client(&mut self) {
+        let server = self.training.as_mut().and_then(|training| training.stacks_server.as_mut());
+        if !server.is_some_and(StacksServer::accept) {
+            return;
+        }
+        match &mut self.link {
+            Some(driver) if driver.link.is_connected() => driver.link.request_stacks(),
+            _ => self.on_alert(Alert::TakeStacks),
+        }
+    }
+
+    /// Passes this node's stacks to all who may have asked, once they have come.
+    pub(super) fn deliver_stacks(&mut self) {
+        let Some(training) = &mut self.training else { return };
+        let Some(ranks) = training.observers.take_stacks(Instant::now()) else { return };
+        let mut stacks = self.supervisor.group_stacks(&ranks);
+        match &mut self.link {
+            Some(driver) if driver.link.is_connected() => driver.link.note_stacks(stacks),
+            Some(_) => {
+                stacks.note_missing("the other nodes, since the link is down".to_owned());
+                self.answer_stacks_clients(&stacks);
+            }
+            None => self.answer_stacks_clients(&stacks),
+        }
+        self.tell(Event::Stacks(ranks));
+    }
+
+    pub(super) fn answer_stacks_clients(&mut self, stacks: &StackGroups) {
+        if let Some(server) = self.training.as_mut().and_then(|it| it.stacks_server.as_mut()) {
+            server.answer(stacks);
+        }
+    }
+}

@@ -8,11 +8,12 @@ use proptest::prelude::*;
 use crate::base::node::Node;
 use crate::report::Report;
 use crate::report::events::history::{History, HistoryReader};
-use crate::report::events::{Milestone, Moment, Source, Timeline};
+use crate::report::events::{Moment, Source, Timeline};
 use crate::report::goodput::{Goodput, Millis, Part};
 use crate::report::metrics;
 use crate::report::status::{Status, StepRate};
-use crate::supervisor::verdict::{Cause, Next, Verdict};
+use crate::supervisor::Milestone;
+use crate::supervisor::verdict::{Allowance, Cause, Next, Verdict};
 
 const SOME_DAY: Duration = Duration::from_secs(1_800_000_000);
 
@@ -91,7 +92,8 @@ fn failure() -> Milestone {
 }
 
 fn restart() -> Milestone {
-    let next = Next::Restart { spent: 1, of: 1, after: Duration::ZERO };
+    let next =
+        Next::Restart { allowance: Allowance::Counted { spent: 1, of: 1 }, after: Duration::ZERO };
     ended(Cause::Lost { node: Node::default(), status: None }, next)
 }
 

@@ -10,10 +10,7 @@ use std::path::Path;
 use super::layers::sources;
 
 /// Circles that are yet to be broken.
-const KNOWN_CIRCLES: &[&str] = &[
-    "cli: command config flags parse spec table torchrun values",
-    "supervisor: hanging restarting stopping",
-];
+const KNOWN_CIRCLES: &[&str] = &["cli: command config flags parse spec table torchrun values"];
 
 /// A path such as `crate::cli::table`, without the `crate`.
 type ModulePath = Vec<String>;

@@ -8,13 +8,15 @@ use proptest::sample::Index;
 use serde_json::{Value, json};
 
 use crate::base::node::Node;
-use crate::link::messages::{Shape, ToHub};
+use crate::link::messages::{Shape, ToHub, VERSION};
 use crate::link::trust::{Key, Side};
 use crate::link::wire::{self, Decoder};
-use crate::link::{Config, Effect, Event, FIRST_ACCEPTED, Link, Part};
+use crate::link::{Config, Effect, Event, FIRST_ACCEPTED, Link, Part, Task};
 use crate::report::status::{Clock, Status};
-use crate::report::{History, json};
-use crate::supervisor::{self, Policy, Recovery, Supervisor, Surroundings, WorkerSpec};
+use crate::report::{History, hang, json};
+use crate::supervisor::{
+    self, Policy, RestartLimit, RestartPolicy, Signs, Supervisor, Surroundings, WorkerSpec,
+};
 
 /// One node of two, whose worker ends whenever it is looked at.
 struct Subject {
@@ -29,8 +31,11 @@ impl Subject {
     fn new(part: Part) -> Self {
         let now = Instant::now();
         let index = Some(usize::from(matches!(part, Part::Member)));
-        let (node, epoch) = (Node { index, ..Node::default() }, (now, Duration::ZERO));
-        let recovery = Recovery { max_restarts: 2, is_linked: true, ..Recovery::default() };
+        let node = Node { index, ..Node::default() };
+        let mut policy = Policy { is_linked: true, ..Policy::default() };
+        let limit = RestartLimit::Count(2);
+        policy.recovery.restarts =
+            Some(RestartPolicy { limit, reset_after: None, fatal_statuses: Vec::new() });
         let config = Config {
             job: String::new(),
             key: Key::default(),
@@ -40,11 +45,11 @@ impl Subject {
             hosts: Default::default(),
             address: String::new(),
             join_timeout: Duration::from_secs(60),
-            recovery: recovery.clone(),
-            epoch,
+            command_hash: 1,
+            policy: policy.clone(),
+            options: Default::default(),
         };
-        let surroundings = Surroundings { is_pid_1: true, node, daemons: Vec::new(), epoch };
-        let policy = Policy { recovery, ..Policy::default() };
+        let surroundings = Surroundings { is_pid_1: true, node, ..Surroundings::default() };
         let supervisor = Supervisor::new(now, policy, surroundings, vec![WorkerSpec::default()]);
         let link = Link::new(now, config, part);
         let mut subject =
@@ -62,7 +67,8 @@ impl Subject {
                 Effect::Send(_, frame) => {
                     self.sent.push(serde_json::from_slice(&frame[4..]).unwrap())
                 }
-                Effect::Order(order) => self.obey(supervisor::Event::Order(order)),
+                Effect::Task(Task::Order(order)) => self.obey(supervisor::Event::Order(order)),
+                Effect::Task(Task::Stacks(stacks)) => _ = hang::of_stacks(&stacks),
                 _ => {}
             }
             self.link.observe(self.now, &self.supervisor);
@@ -83,7 +89,12 @@ impl Subject {
                 Effect::Spawn { .. } => vec![Event::Spawned(Ok(pid))],
                 Effect::ReadProcesses(_) => {
                     vec![
-                        Event::Exited { pid, exit, had_terminal: false },
+                        Event::Exited {
+                            pid,
+                            exit,
+                            had_terminal: false,
+                            complaint: Default::default(),
+                        },
                         Event::Reaped { has_children: false },
                     ]
                 }
@@ -129,39 +140,74 @@ fn distort(value: &mut Value, choices: &mut impl Iterator<Item = u8>) {
     }
 }
 
+fn budget() -> Value {
+    json!({"spent": 1, "fruitless": 1, "died_young": 1, "last_steps": [{"start": 1, "end": 1}]})
+}
+
 /// One of each thing that a node, and that node 0, can say.
 fn samples() -> (Vec<Value>, Vec<Value>) {
-    let (time, node) =
-        (json!({"secs": 1, "nanos": 0}), json!({"role": "Trainer", "index": 1, "host": "h"}));
+    let time = json!({"secs": 1, "nanos": 0});
+    let node = json!({"role": "Trainer", "index": 1, "host": "h"});
     let end = |exit| {
         json!({"name": "n", "rank": 1, "node": node, "exit": exit, "time": time, "ran_for": time,
-        "last_lines": ["l"], "is_victim": false, "out_of_memory": {"limit": 1}})
+            "last_lines": ["l"], "is_victim": false, "has_lost_loader": false, "was_late": false,
+            "out_of_memory": {"limit": 1}})
     };
     let ends = [end(json!({"Killed": 9})), end(json!({"Code": 1}))];
-    let workers = json!([{"rank": 1, "pid": 1, "state": "running", "last_progress": 1}]);
-    let reasons = [json!("Failure"), json!("Hang"), json!({"Signal": 15}), json!("Finished")];
+    let workers =
+        json!([{"rank": 1, "pid": 1, "state": "running", "steps": 1, "progress_age": time}]);
+    let request = json!({"signal": 15, "origin": "Platform"});
+    let hang = json!({"Hang": {"limit": "Fixed", "after": time}});
+    let kinds =
+        [json!("Failure"), hang, json!({"Stop": request}), json!("LostPeer"), json!("Finished")];
+    let gains = json!({"steps": {"start": 1, "end": 1}, "knows_checkpoints": false,
+        "has_new_checkpoint": false, "was_cut_short": false});
+    let stacks = json!({"ranks_left_out": 1, "missing_nodes": [], "missing_count": 1, "groups": [
+        {"ranks": [[1, 1], [3, 4]], "names": [], "count": 1, "place": {"is_observed": true,
+            "condition": "Running", "waits_in_collective": true, "frames": [], "fingerprint": 1}}]});
+
     let mut stages = vec![
-        json!("Ready"),
-        json!({"Running": {"liveness": "Silent", "has_reported_progress": true}}),
+        json!({"Ready": {"entries": []}}),
+        json!({"Running": {"needs_restart_for_memory": false}}),
+        json!({"Running": {"needs_restart_for_memory": true}}),
     ];
     let mut phases = vec![json!("Gathering"), json!("Running"), json!("Over")];
-    for (reason, end) in reasons.iter().zip(ends.iter().cycle()) {
-        stages.push(json!({"Ended": {"reason": reason, "liveness": "Alive", "report": {"failure": end, "rank_states": []}}}));
-        phases.push(json!({"Stopping": reason}));
+    for (kind, end) in kinds.iter().zip(ends.iter().cycle()) {
+        let report = json!({"failure": end, "rank_states": [], "time": time,
+            "has_finished_worker": false, "gains": gains});
+        stages.push(json!({"Ended": {"kind": kind, "report": report}}));
+        phases.push(json!({"Stopping": {"kind": kind, "node": node}}));
     }
-    let to_hub = stages
-        .iter()
-        .map(|stage| json!({"State": {"attempt": 0, "stage": stage, "workers": workers}}));
-    let causes = [json!({"Failure": ends[0]}), json!({"Stopped": {"node": node, "signal": 15}})];
-    let mut to_member =
-        vec![json!({"Roster": {"awaited": "", "counts": [["lost", 1], ["ended", 1]],
-        "lines": [{"node": node, "presence": "lost", "workers": workers}]}})];
+
+    let mut to_hub: Vec<_> =
+        stages.iter().map(|stage| json!({"State": {"attempt": 0, "stage": stage}})).collect();
+    let waits = json!({"rank": 1, "backlog": 1, "variance": 1, "waiting_share": 1,
+        "seconds_per_step": 1, "seconds_per_collective": 1});
+    let signs = Signs { output: 1, advances: 1, steps: 1, ..Signs::default() };
+    to_hub.extend([
+        json!({"Signs": {"attempt": 0, "signs": signs}}),
+        json!({"Details": {"workers": workers, "waits": {"least": waits, "median": waits}}}),
+        json!("StacksWanted"),
+        json!({"Stacks": stacks}),
+        json!({"Pong": 1}),
+    ]);
+
+    let progress = json!({"steps": 1, "still_for": time, "straggler": {"rank": 1, "seconds": 1}});
+    let mut to_member = vec![
+        json!({"Roster": {"awaited": "", "counts": [["lost", 1], ["ended", 1]], "progress": progress,
+            "lines": [{"node": node, "presence": "lost", "workers": workers}]}}),
+        json!({"Stacks": stacks}),
+    ];
+    let causes =
+        [json!({"Failure": ends[0]}), json!({"Stopped": {"node": node, "request": request}})];
     for (phase, cause) in phases.iter().flat_map(|phase| causes.iter().map(move |it| (phase, it))) {
         let verdict = json!({"attempt": 0, "cause": cause, "ran_for": time,
-            "next": {"Restart": {"spent": 1, "of": 2, "after": time}}});
-        to_member.push(json!({"State": {"attempt": 0, "phase": phase, "spent": 0, "max_restarts": 2, "verdict": verdict}}));
+            "next": {"Restart": {"allowance": {"Counted": {"spent": 1, "of": 2}}, "after": time}}});
+        to_member.push(json!({"State": {"run": {"id": 1, "command_hash": 1}, "attempt": 0,
+            "phase": phase, "budget": budget(), "max_restarts": 2, "has_restart_left": true,
+            "check_interval": time, "ruling": {"torn": []}, "verdict": verdict}}));
     }
-    (to_hub.collect(), to_member)
+    (to_hub, to_member)
 }
 
 fn distorted() -> impl Strategy<Value = Vec<(Index, Vec<u8>)>> {
@@ -195,7 +241,7 @@ proptest! {
     }
 
     #[test]
-    fn a_strangers_bytes_get_nothing_but_the_challenge(
+    fn an_unauthenticated_peers_bytes_get_nothing_but_the_challenge(
         which in any::<Index>(),
         flips in vec(any::<(Index, u8)>(), 0..4),
         noise in vec(any::<u8>(), 0..8),
@@ -204,22 +250,23 @@ proptest! {
         for (place, byte) in flips {
             *place.get_mut(&mut bytes) = byte;
         }
-        let mut hub = Subject::new(Part::Hub { max_strangers: 4 });
+        let mut hub = Subject::new(Part::Hub { max_unauthenticated: 4 });
         hub.handle(Event::Accepted(FIRST_ACCEPTED));
         hub.handle(Event::Received(FIRST_ACCEPTED, &[bytes, noise].concat()));
         prop_assert_eq!((hub.sent.len(), hub.supervisor.phase_name()), (1, "waiting"));
     }
 
     #[test]
-    fn node_0_survives_any_numbers_from_a_member(memory in vec(0..12u8, 0..4), messages in distorted()) {
-        let mut hub = Subject::new(Part::Hub { max_strangers: 4 });
+    fn node_0_survives_any_numbers_from_a_member(memory in vec(0..12u8, 0..10), messages in distorted()) {
+        let mut hub = Subject::new(Part::Hub { max_unauthenticated: 4 });
         hub.handle(Event::Accepted(FIRST_ACCEPTED));
-        let mut hello = json!({"job": "", "nonce": "n", "incarnation": 1,
+        let mut hello = json!({"job": "", "nonce": "n", "incarnation": 1, "command_hash": 1, "options": {},
             "proof": Key::default().prove(Side::Member, &hub.nonce_in("Challenge"), "n"),
             "node": {"role": "Trainer", "index": 1, "host": ""},
             "shape": {"trainers": 2, "servers": 0, "evaluators": 0}});
         if !memory.is_empty() {
-            hello["memory"] = json!({"attempt": 1, "spent": 1, "phase": "Running", "ran_for": {"secs": 1, "nanos": 0}});
+            hello["memory"] = json!({"attempt": 1, "budget": budget(), "phase": "Running", "has_finished": false,
+                "run": {"id": 1, "command_hash": 1}, "ran_for": {"secs": 1, "nanos": 0}});
             distort(&mut hello["memory"], &mut memory.into_iter());
         }
         hub.receive(FIRST_ACCEPTED, &json!({"Hello": hello}));
@@ -236,9 +283,9 @@ proptest! {
     #[test]
     fn a_member_survives_any_numbers_from_node_0(messages in distorted()) {
         let mut member = Subject::new(Part::Member);
-        member.receive(0, &json!({"Challenge": {"version": 1, "nonce": "n"}}));
+        member.receive(0, &json!({"Challenge": {"version": VERSION, "nonce": "n"}}));
         let proof = Key::default().prove(Side::Hub, "n", &member.nonce_in("Hello"));
-        member.receive(0, &json!({"Welcome": {"proof": proof, "index": 1}}));
+        member.receive(0, &json!({"Welcome": {"proof": proof, "index": 1, "options": {}}}));
         prop_assert!(member.link.is_connected());
         let samples = samples().1;
         for (which, choices) in messages {

@@ -98,7 +98,7 @@ fn a_node_neither_sends_the_token_nor_obeys_a_listener_that_lacks_it() {
     let node = cluster.start(1, "--link touch started");
     let (mut stream, _) = listener.accept().unwrap();
     for message in [
-        r#"{"Challenge":{"version":1,"nonce":"n"}}"#,
+        r#"{"Challenge":{"version":2,"nonce":"n"}}"#,
         r#"{"Welcome":{"proof":"guess","index":1}}"#,
         r#"{"State":{"attempt":0,"phase":"Running","spent":0,"max_restarts":0,"verdict":null}}"#,
     ] {

@@ -11,7 +11,7 @@ use telling::Teller;
 use waiting::Wait;
 
 use super::client::News;
-use super::config::{CANNOT_TELL, Config, Part, differing_options};
+use super::config::{CANNOT_TELL, Config, HEARTBEAT, Part, differing_options};
 use super::events::{Effect, Fault, Task};
 use super::messages::{JobPhase, JobState, Memory, NodeStage, NodeState, Roster, ToHub, ToMember};
 use crate::base::error::Error;
@@ -171,7 +171,7 @@ impl Follower {
     fn on_message(&mut self, now: Instant, message: ToMember) {
         match message {
             ToMember::State(job) => {
-                self.teller.signs_interval = job.check_interval;
+                self.teller.signs_interval = job.check_interval.min(HEARTBEAT);
                 self.job = Some(*job);
                 self.follow(now);
             }

@@ -14,6 +14,9 @@ const THREAD_SHARE: f64 = 0.05;
 const BURST: Duration = Duration::from_micros(500);
 /// More than warnings and heartbeats come to.
 const BYTES_PER_SECOND: f64 = 32_000.0;
+/// A socket that carries less only chatters. Every NCCL rank polls rank 0's store once a second,
+/// also in a hang, and in a large job that adds up to more than `BYTES_PER_SECOND`.
+const CHATTER_BYTES_PER_SECOND: f64 = 1000.0;
 
 /// The counters of a rank and all its children, at one moment.
 #[derive(Debug, Clone, Default)]
@@ -81,7 +84,7 @@ impl Meter {
 impl Signs {
     fn between(before: &Usage, after: &Usage, time: Duration, main_thread: i32) -> Self {
         let mut cpu = Duration::ZERO;
-        let mut file_bytes = 0;
+        let mut file_bytes = 0u64;
         for (pid, now) in &after.processes {
             let then = before.processes.get(pid).copied().unwrap_or_default();
             cpu += now.cpu.saturating_sub(then.cpu);
@@ -89,7 +92,13 @@ impl Signs {
         }
         let mut network_bytes = 0;
         for (inode, bytes) in &after.sockets {
-            network_bytes += bytes.saturating_sub(before.sockets.get(inode).copied().unwrap_or(0));
+            let carried = bytes.saturating_sub(before.sockets.get(inode).copied().unwrap_or(0));
+            if carried as f64 >= CHATTER_BYTES_PER_SECOND * time.as_secs_f64() {
+                network_bytes += carried;
+            } else {
+                // The kernel counts a `read` or `write` on a socket among the files' bytes too.
+                file_bytes = file_bytes.saturating_sub(carried);
+            }
         }
         let computes = |thread: &i32| {
             let Some(now) = after.threads.get(thread) else { return false };

@@ -125,6 +125,70 @@ fn an_isolated_python_runs_unobserved_and_stacks_say_so() {
 }
 
 #[test]
+fn a_python_without_the_observer_is_named_once_and_no_other_program_is() {
+    let Some(job) = with_script("reach(); hold()") else { return };
+    let job = job.script(
+        "run",
+        "#!/bin/sh\ncase $RANK in
+0) python3 train.py ;;
+1) until [ -e go ]; do sleep 0.05; done ;;
+*) python3 -c pass; PYTHONPATH=own sh -c 'echo $$ >>unobserved; exec python3 train.py' ;;
+esac",
+    );
+    let live = job.start(Place::Subreaper, "--nproc 4 --hang-timeout auto:4s ./run");
+    live.await_log("runs without the observer");
+    std::fs::write(job.path("go"), "").unwrap();
+    let log = live.finish().stderr;
+    assert_eq!(log.lines().count(), 1, "{log}");
+    let is_named = |pid| log.contains(&format!("(process {pid})"));
+    assert!(job.read("unobserved").lines().any(is_named), "{log}");
+}
+
+/// NCCL needs a GPU, so this plays its flight recorder, in the format of PyTorch's `dump_json`.
+const NCCL: &str = r#"import json, types
+counters = {}
+def dump(with_entries, only_active):
+    assert not with_entries
+    status = {str(group): {'last_completed_collective': str(completed), 'last_enqueued_collective': str(enqueued), 'last_started_collective': '-1'} for group, (enqueued, completed) in counters.items()}
+    looked.set()
+    return json.dumps({'pg_config': {'0': {'ranks': '[0]'}}, 'pg_status': status, 'version': '2.10'}, separators=',:').encode()
+def show(*groups):
+    counters.update(enumerate(groups))
+    for _ in range(2): looked.clear(); looked.wait()
+looked = threading.Event()
+groups = {'world': {0: 0}}
+sys.modules['torch._C._distributed_c10d'] = types.SimpleNamespace(_dump_nccl_trace_json=dump)
+sys.modules['torch.distributed.distributed_c10d'] = types.SimpleNamespace(_world=types.SimpleNamespace(pg_group_ranks=groups))
+"#;
+
+#[test]
+fn nccls_counters_show_which_ranks_wait() {
+    let cases = [
+        "show((1, -1))",
+        "show((9, 9), (5, 3))",
+        // A send after collectives, which has a number of its own.
+        "show((9, 9)); show((1, 9))",
+        "show((9, 9), (5, 5))",
+        // A receive that completes after a later send.
+        "show((5, 5)); show((5, 4))",
+        // TORCH_NCCL_BLOCKING_WAIT.
+        "show((-1, -1))",
+        // destroy_process_group.
+        "show((5, 4)); groups.clear()",
+    ];
+    let script = format!(
+        "{NCCL}exec({cases:?}[int(os.environ['RANK'])])\nos.mkfifo(pipe := 'pipe-' + os.environ['RANK'])\nreach(); open(pipe)"
+    );
+    let Some(job) = with_script(&script) else { return };
+    let live = start(&job, cases.len(), "python3 train.py");
+    stacks_with(&job, &["ranks 0-2, waiting in a collective:\n", "ranks 3-6:\n"]);
+    for rank in 0..cases.len() {
+        std::fs::write(job.path(&format!("pipe-{rank}")), "").unwrap();
+    }
+    release(live);
+}
+
+#[test]
 fn a_cleared_scratch_folder_costs_the_next_attempt_nothing() {
     let script = "import glob, shutil
 if not os.path.exists('cleared'):

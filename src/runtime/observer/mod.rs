@@ -3,6 +3,7 @@
 //! The driver calls `reset` before an attempt, `variables` and `note_start` for each worker, and
 //! `handle` when `fd` is readable or `poll_timeout` has passed.
 
+mod absence;
 mod channel;
 mod folder;
 mod round;
@@ -17,6 +18,7 @@ use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use absence::Absence;
 use channel::{Channel, ConnectionId, Received};
 use folder::Folder;
 use log::warn;
@@ -48,6 +50,7 @@ pub struct Observers {
     installation: Installation,
     channel: Channel,
     survey: Survey,
+    absence: Absence,
     attempt: Attempt,
 }
 
@@ -85,12 +88,14 @@ impl Observers {
             installation: Installation::NotYet,
             channel,
             survey: Survey::default(),
+            absence: Absence::new(shortest_limit),
             attempt: Attempt::default(),
         })
     }
 
     pub fn reset(&mut self) {
         self.channel.reset();
+        self.absence.begin_attempt();
         self.attempt = Attempt::default();
     }
 
@@ -158,6 +163,7 @@ impl Observers {
         let attempt = &mut self.attempt;
         match message {
             Received::Hello(hello, pid) if attempt.script_ends.has_worker(hello.worker) => {
+                self.absence.note_greeting(pid);
                 attempt.observed.insert(id, Tracker::observed(now, self.periods, hello, pid));
             }
             Received::Hello(..) => self.channel.close(id),
@@ -230,6 +236,12 @@ impl Observers {
             if let Some(tracker) = trackers.find(|tracker| tracker.pid() == reading.root) {
                 tracker.note_condition(reading.condition);
                 tracker.note_usage(reading.time, reading.usage);
+                if let Some(python) = reading.python
+                    && tracker.hello.is_none()
+                    && matches!(self.installation, Installation::Installed(_))
+                {
+                    self.absence.note_python(reading.time, tracker.worker(), python);
+                }
             }
         }
     }

@@ -28,6 +28,10 @@ SCRIPT_ROOTS = ("<module>", "_run_module_as_main")
 FOLDER_PREFIX = "trainit-observer-"
 STACK_REQUEST = b"s"
 RECOUNT_REQUEST = b"r"
+GLOO_RECORDER = "_dump_fr_trace_json"
+NCCL_RECORDER = "_dump_nccl_trace_json"
+ENQUEUED = b"last_enqueued_collective"
+COMPLETED = b"last_completed_collective"
 LOOK_SECONDS = 0.1
 # Looks at the collectives take at most this share of the time.
 LOOK_SHARE = 0.002
@@ -82,18 +86,19 @@ def flight_recorder(name: str, with_entries: bool = False) -> bytes:
     return attempt(lambda: bytes(getattr(c10d, name)(with_entries, False)), b"")
 
 
-def last_collectives(name: str) -> "list[tuple[int, int]]":
+def last_collectives(name: str) -> "dict[tuple[str, bytes], tuple[int, int]]":
     """The last collective that each group of a flight recorder has enqueued, and completed."""
 
     def number(group: bytes, key: bytes) -> int:
-        return max(0, int(group.partition(key)[2].split(b'"', 3)[2]))
+        return int(group.partition(key)[2].split(b'"', 3)[2])
 
-    groups = flight_recorder(name).partition(b'"pg_status"')[2].split(b"}")
-    return [
-        (number(group, b"last_enqueued_collective"), number(group, b"last_completed_collective"))
-        for group in groups
-        if b"last_enqueued_collective" in group
-    ]
+    found = {}
+    for group in flight_recorder(name).partition(b'"pg_status"')[2].split(b"}"):
+        # With TORCH_NCCL_BLOCKING_WAIT, a group's counters stay at -1.
+        if ENQUEUED in group and number(group, ENQUEUED) >= 0:
+            counters = (number(group, ENQUEUED), max(0, number(group, COMPLETED)))
+            found[name, group.split(b'"', 2)[1]] = counters
+    return found
 
 
 def describe(error: BaseException) -> "dict[str, str]":
@@ -139,7 +144,7 @@ class Reporter:
 
         self.observer = observer
         self.faulthandler = faulthandler
-        self.main_thread = _thread.get_ident()
+        self.main_thread = observer.main_thread
         self.lock = _thread.allocate_lock()
         self.socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         self.socket.settimeout(1)
@@ -157,8 +162,8 @@ class Reporter:
         self.place_with_stack = None  # type: int | None
         self.completed = None  # type: int | None
         self.backlog = 0
-        # Gloo's counters at a time when all its collectives were known to be complete.
-        self.settled = []  # type: list[tuple[int, int]]
+        # For each group, the last collective enqueued that is known to be complete.
+        self.settled = {}  # type: dict[tuple[str, bytes], int]
         self.backlogs = []  # type: list[int]
 
     def start(self) -> None:
@@ -187,6 +192,8 @@ class Reporter:
             pause = self.observer.period
             # A daemon thread that is inside PyTorch as Python ends would abort the process.
             with self.lock:
+                # A rank that has destroyed its groups waits for nobody, whatever was last seen.
+                self.backlog = 0
                 if not self.is_exiting and process_groups():
                     if RECOUNT_REQUEST in request:
                         attempt(self.recount)
@@ -229,22 +236,28 @@ class Reporter:
         return request
 
     def recount(self) -> None:
-        """Gloo completes out of order, so its counters may differ while nothing is outstanding."""
-        counters = last_collectives("_dump_fr_trace_json")
-        entries = flight_recorder("_dump_fr_trace_json", with_entries=True)
+        """Gloo completes out of order, so its counters may differ while nothing is outstanding.
+
+        NCCL's entries are left alone: reading them calls CUDA, which would break a graph's capture.
+        """
+        counters = last_collectives(GLOO_RECORDER)
+        entries = flight_recorder(GLOO_RECORDER, with_entries=True)
         if b'"retired":true' in entries and b'"retired":false' not in entries:
-            self.settled = counters
+            self.settled.update({group: enqueued for group, (enqueued, _) in counters.items()})
 
     def look_at_collectives(self) -> None:
-        of_gloo = last_collectives("_dump_fr_trace_json")
-        of_nccl = last_collectives("_dump_nccl_trace_json")
-        if not of_gloo and not of_nccl:
+        counters = {**last_collectives(GLOO_RECORDER), **last_collectives(NCCL_RECORDER)}
+        if not counters:
             return
-        unsettled = [
-            it for place, it in enumerate(of_gloo) if self.settled[place : place + 1] != [it]
-        ]
-        self.completed = sum(completed for _, completed in of_gloo + of_nccl)
-        self.backlog = sum(abs(enqueued - completed) for enqueued, completed in unsettled + of_nccl)
+        for group, (enqueued, completed) in counters.items():
+            # An earlier one that completes later, as a receive may, sets `completed` back for good.
+            if completed == enqueued:
+                self.settled[group] = enqueued
+            elif self.settled.get(group) != enqueued:
+                self.settled.pop(group, None)
+                # NCCL numbers sends apart from collectives, and puts both in these counters.
+                self.backlog += abs(enqueued - completed)
+        self.completed = sum(completed for _, completed in counters.values())
         self.backlogs.append(self.backlog)
 
     def main_stack(self) -> "list[tuple[Any, int, int]]":
@@ -339,6 +352,7 @@ class Observer:
         self.is_launched = self.parent in (None, os.getpid()) or ranks != parents_ranks
         os.environ[PARENT] = f"{self.key},{os.getpid()},{ranks}"
         self.pid = os.getpid()
+        self.main_thread = _thread.get_ident()
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
@@ -406,6 +420,7 @@ class Observer:
         self.has_inherited_groups = bool(process_groups())
         self.parent = self.pid
         self.pid = os.getpid()
+        self.main_thread = _thread.get_ident()
 
 
 def silence_fork_warning() -> None:

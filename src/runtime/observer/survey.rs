@@ -35,6 +35,8 @@ pub struct Reading {
     pub time: Instant,
     pub condition: Condition,
     pub usage: Usage,
+    /// The topmost Python among the root and its descendants.
+    pub python: Option<Pid>,
 }
 
 /// At most one is under way, so a read that never returns costs one thread.
@@ -75,10 +77,13 @@ impl Request {
         let read = |root: &Pid| {
             let top = processes.iter().find(|process| process.pid == *root)?;
             let mut usage = Usage::default();
-            for pid in self.family_of(*root, &processes) {
-                procfs::as_owner_of(pid, || self.add_process(pid, &traffic, &mut usage));
+            let family = self.family_of(*root, &processes);
+            for pid in &family {
+                procfs::as_owner_of(*pid, || self.add_process(*pid, &traffic, &mut usage));
             }
-            Some(Reading { root: *root, time: Instant::now(), condition: condition(top), usage })
+            let python = family.into_iter().find(|pid| is_python(*pid));
+            let (time, condition) = (Instant::now(), condition(top));
+            Some(Reading { root: *root, time, condition, usage, python })
         };
         self.roots.iter().filter_map(read).collect()
     }
@@ -117,6 +122,12 @@ fn condition(process: &Process) -> Condition {
         State::Uninterruptible => Condition::Uninterruptible,
         State::Running | State::Ended(_) => Condition::Running,
     }
+}
+
+fn is_python(pid: Pid) -> bool {
+    let program = procfs::as_owner_of(pid, || fs::read_link(format!("/proc/{pid}/exe")));
+    let program = program.unwrap_or_default();
+    program.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"python"))
 }
 
 fn read(pid: Pid, file: &str) -> String {

@@ -20,6 +20,8 @@ struct Doing {
     cpu: (i32, u64, u64),
     file_bytes: u64,
     network_bytes: u64,
+    /// How many other ranks poll its store, each over a socket of its own.
+    pollers: u32,
     holds_gil: bool,
 }
 
@@ -48,6 +50,10 @@ fn share_at_work(doing: impl Fn(i64) -> Doing) -> f64 {
         process.cpu += cpu;
         process.bytes += it.file_bytes;
         *usage.sockets.entry(1).or_default() += it.network_bytes;
+        for poller in 0..it.pollers {
+            *usage.sockets.entry(2 + poller).or_default() += 30;
+            process.bytes += 30;
+        }
         if tick % 4 == 0 {
             tracker.note_usage(now, usage.clone());
         }
@@ -85,8 +91,10 @@ fn computing_moving_and_transferring_are_work() {
 
 #[test]
 fn polling_spinning_for_a_collective_and_a_loggers_bursts_are_not() {
-    let cases: [&dyn Fn(i64) -> Doing; 6] = [
+    let cases: [&dyn Fn(i64) -> Doing; 8] = [
         &|_| idle(),
+        &|_| Doing { pollers: 2000, ..idle() },
+        &|_| Doing { pollers: 2000, backlog: 1, ..idle() },
         &|tick| Doing { cpu: (MAIN, 40, 500), place: (tick % 7 == 0).into(), ..idle() },
         &|tick| Doing { backlog: 1, cpu: (MAIN, 500, 1), place: tick % 3, ..idle() },
         &|_| Doing { file_bytes: 2_000, network_bytes: 2_000, ..idle() },

@@ -3,14 +3,20 @@
 import json
 
 import pytest
-from harness.paths import program
+from harness.paths import E2E, FRAMEWORKS, program
+from harness.process import run
 from harness.results import log, report
+from odd_jobs import AUTO, ENV, REPORT, SCRIPT
 
-SCRIPT = "/mnt/workers/odd_job.py"
-HANG = ["--nproc=2", "--hang-timeout=auto:2s", "--report=/mnt/report.json"]
-ENV = {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"}
+HANG = ["--nproc=2", AUTO, REPORT]
 
 pytestmark = pytest.mark.long
+
+
+def python_of(environment):
+    if not (FRAMEWORKS / environment / ".recipe").exists():
+        run(E2E / "install.sh", environment)
+    return program(environment)
 
 
 def assert_rank_1_is_named(job, shared):
@@ -23,6 +29,7 @@ def assert_rank_1_is_named(job, shared):
     ("environment", "framework", "steps"),
     [
         ("torch", "ddp_with_two_optimizers", 20),
+        ("torch", "ddp_with_a_compiled_optimizer", 20),
         ("torch", "trainer", 20),
         ("torch", "lightning", 20),
         ("torch_newest", "ddp", 20),
@@ -33,7 +40,7 @@ def assert_rank_1_is_named(job, shared):
 def test_weights_are_the_same_with_it_and_without(cluster, environment, framework, steps):
     def weights(observe):
         options = ["--nproc=2", f"--observe={observe}", "--status-file=/mnt/status.json"]
-        command = [program(environment), SCRIPT, framework]
+        command = [python_of(environment), SCRIPT, framework]
         cluster.start("trainit", *options, *command, env=ENV).succeeds()
         files = [cluster.shared / f"weights-{rank}" for rank in (0, 1)]
         found = [file.read_text() for file in files]
@@ -50,7 +57,7 @@ def test_weights_are_the_same_with_it_and_without(cluster, environment, framewor
 @pytest.mark.parametrize("oddity", ["deadlock", "hold_the_gil"])
 def test_a_hang_is_named_under_other_versions(cluster, environment, oddity):
     # The oldest PyTorch has no hook for steps, so the limit on the start holds throughout.
-    command = [program(environment), SCRIPT, "ddp", f"1:{oddity}"]
+    command = [python_of(environment), SCRIPT, "ddp", f"1:{oddity}"]
     job = cluster.start("trainit", *HANG, "--start-timeout=3s", *command, env=ENV)
     assert job.wait() == 124
     assert report(cluster.shared)["first_failure"]["rank"] == 1
@@ -62,6 +69,16 @@ def test_a_venv_is_observed(cluster):
     job = cluster.start("trainit", *HANG, "/tmp/venv/bin/python", SCRIPT, "ddp", "1:deadlock")
     assert_rank_1_is_named(job, cluster.shared)
     assert "after step 10" in log(job)
+
+
+def test_an_isolated_python_is_watched_from_outside(cluster):
+    # -I also keeps the script's own folder off the path.
+    start = "import sys; sys.path.append('/mnt/workers'); import odd_job; odd_job.ddp()"
+    command = [program("torch"), "-I", "-c", start, "ddp", "0:evaluate", "1:deadlock"]
+    job = cluster.start("trainit", *HANG, "--start-timeout=3s", *command, env=ENV)
+    assert_rank_1_is_named(job, cluster.shared)
+    assert log(job).count("runs without the observer") == 1
+    assert "in evaluate" not in log(job)
 
 
 def test_another_user_on_a_read_only_root_is_observed(docker):

@@ -3,7 +3,7 @@
 Usage: odd_job.py FRAMEWORK [WHO:ODDITY[:WHERE]]...
 
 WHO is a rank or `all`. ODDITY is a function here or in oddities.py. WHERE is `step`, `start`,
-`loader` or `evaluation`. At the end, each rank writes a hash of its weights.
+`loader`, `evaluation` or `end`. At the end, each rank writes a hash of its weights.
 """
 
 from __future__ import annotations
@@ -42,6 +42,7 @@ def before_step(step: int) -> None:
 
 
 def finish(weights: Any) -> None:
+    reach("end")
     digest = hashlib.sha256(repr([it.tolist() for it in weights]).encode()).hexdigest()
     Path(f"/mnt/weights-{rank()}").write_text(digest)
 
@@ -153,6 +154,15 @@ def wait_as_for_a_gpu() -> None:
         pass
 
 
+def leave_the_group() -> None:
+    """The last that is seen of rank 0's collectives is one that it waits in."""
+    import torch
+
+    time.sleep(rank())
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+
+
 # Frameworks
 
 
@@ -183,6 +193,34 @@ def ddp() -> None:
     model = torch.nn.parallel.DistributedDataParallel(new_model())
     train(model, [torch.optim.Adam(model.parameters())])
     finish(model.parameters())
+
+
+def ddp_with_cleanup() -> None:
+    import torch
+
+    try:
+        ddp()
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def ddp_with_a_compiled_optimizer() -> None:
+    import torch
+
+    join_with_groups()
+    model = torch.nn.parallel.DistributedDataParallel(new_model())
+    optimizer = torch.optim.Adam(model.parameters())
+    graphs = []
+
+    def backend(graph: Any, _inputs: Any) -> Any:
+        graphs.append(graph)
+        return graph.forward
+
+    step = torch.compile(lambda: optimizer.step(), backend=backend)
+    for batch in loader():
+        model(**batch)["loss"].backward()
+        step()
+    finish([*model.parameters(), torch.tensor(len(graphs))])
 
 
 def ddp_with_two_optimizers() -> None:

@@ -6,6 +6,7 @@ A healthy oddity lasts SECONDS, which is well beyond the limit that the tests gi
 import ctypes
 import hashlib
 import importlib
+import logging
 import os
 import re
 import signal
@@ -135,6 +136,34 @@ def raise_into_a_stuck_finally() -> None:
 
 def raise_an_error() -> None:
     raise ValueError("shard 7 is empty")
+
+
+def exit_with_42() -> None:
+    sys.exit(42)
+
+
+def lose_the_storage() -> None:
+    """The server resets the connection, by closing it with data unread."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        client = socket.create_connection(server.getsockname())
+        client.sendall(b"GET shard")
+        server.accept()[0].close()
+        client.recv(1)
+
+
+def survive_losing_the_storage() -> None:
+    try:
+        lose_the_storage()
+    except OSError:
+        logging.getLogger().exception("the upload failed, and will be tried again")
+
+
+def give_up() -> None:
+    sys.exit("loss is NaN")
+
+
+def be_killed() -> None:
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def deadlock_and_warn() -> None:

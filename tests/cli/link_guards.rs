@@ -97,10 +97,15 @@ fn a_node_neither_sends_the_token_nor_obeys_a_listener_that_lacks_it() {
     let cluster = Cluster { port: listener.local_addr().unwrap().port(), ..with_token(2, TOKEN) };
     let node = cluster.start(1, "--link touch started");
     let (mut stream, _) = listener.accept().unwrap();
+    let start = serde_json::json!({"State": {"run": {"id": 1, "command_hash": 1}, "attempt": 0,
+        "phase": "Running", "max_restarts": 0, "has_restart_left": false, "ruling": {"torn": []},
+        "budget": {"spent": 0, "fruitless": 0, "died_young": 0, "last_steps": []},
+        "check_interval": {"secs": 1, "nanos": 0}}})
+    .to_string();
     for message in [
         r#"{"Challenge":{"version":2,"nonce":"n"}}"#,
-        r#"{"Welcome":{"proof":"guess","index":1}}"#,
-        r#"{"State":{"attempt":0,"phase":"Running","spent":0,"max_restarts":0,"verdict":null}}"#,
+        r#"{"Welcome":{"proof":"guess","index":1,"options":{}}}"#,
+        &start,
     ] {
         let _ = stream.write_all(&frame(message));
     }
@@ -110,4 +115,31 @@ fn a_node_neither_sends_the_token_nor_obeys_a_listener_that_lacks_it() {
     let _ = stream.read_to_end(&mut heard);
     let heard = String::from_utf8_lossy(&heard);
     assert!(heard.contains("Hello") && !heard.contains(TOKEN) && !job.path("started").exists());
+}
+
+#[test]
+fn a_node_0_of_another_version_is_named() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let cluster = Cluster { port: listener.local_addr().unwrap().port(), ..Cluster::of(2) };
+    let node = cluster.start(1, "--link true");
+    let (mut stream, _) = listener.accept().unwrap();
+    stream.write_all(&frame(r#"{"Challenge":{"version":1,"nonce":"n"}}"#)).unwrap();
+    node.finish().failed(125, &["speaks version 1 of the link", "the same trainit"]);
+}
+
+#[test]
+fn tokens_are_compared_as_bytes_and_an_empty_one_is_pointed_out() {
+    use std::os::unix::ffi::OsStrExt;
+    let port = crate::support::free_port();
+    let start = |node: usize, token: &[u8]| {
+        let job =
+            crate::support::job().env("TRAINIT_LINK_TOKEN", std::ffi::OsStr::from_bytes(token));
+        let facts = format!("--num-nodes 2 --node-rank {node} --coordinator-host 127.0.0.1");
+        job.start_with(&format!("trainit {facts} --link --link-port {port} true"), |_| {})
+    };
+    let first = start(0, b"secret\xff");
+    start(1, b"secret\xfe").finish().failed(125, &["another TRAINIT_LINK_TOKEN"]);
+    start(1, b" \n").finish().failed(125, &["TRAINIT_LINK_TOKEN is empty"]);
+    start(1, b"secret\xff\r\n").finish().succeeded();
+    first.finish().succeeded();
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod azure;
+mod blame;
 mod blocking;
 mod cases;
 mod clusters;
@@ -17,6 +18,7 @@ mod hints;
 mod inherited_ranks;
 mod init;
 mod init_names;
+mod keep_alive;
 mod kubernetes;
 mod label;
 mod launchers;

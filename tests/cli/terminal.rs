@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::AsFd;
 
+use nix::fcntl::{FcntlArg, FdFlag};
 use nix::libc::{SIGCONT, SIGINT, SIGUSR1};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, tcgetpgrp};
@@ -22,6 +23,8 @@ struct Terminal {
 impl Terminal {
     fn run(place: Place, line: &str) -> Self {
         let pty = nix::pty::openpty(None, None).unwrap();
+        // A copy in another process would keep the terminal from closing.
+        nix::fcntl::fcntl(&pty.master, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).unwrap();
         let live = job().env("PS1", "prompt>").start_with(
             &format!("{} setsid --ctty {line}", place.prefix()),
             |command| {
@@ -280,4 +283,62 @@ fn colours_hide_neither_an_error_nor_progress() {
     let steps = r"for n in $(seq 12); do printf '\033[31mstep\033[0m %s\n' $n; sleep 0.1; done";
     let finished = job.file("script", steps).run("--hang-timeout 1s --progress 'step *' sh script");
     finished.succeeded();
+}
+
+#[test]
+fn a_person_at_the_terminal_is_no_crash() {
+    for (key, status) in [("\x03", 130), ("\x1c", 131)] {
+        // The worker has the terminal to itself once it has read from it.
+        for first in ["true", "read line"] {
+            let command = format!("sh -c '{first}; exec $PROBE serve worker'");
+            let line = format!("trainit --max-restarts 3 --report report {command}");
+            let mut terminal = Terminal::run(Place::Subreaper, &line);
+            terminal.press("\n");
+            let mut worker = terminal.live.probe("worker");
+            terminal.press(key);
+            worker.expect_signal(status - 128);
+            worker.tell(&format!("exit {status}"));
+            let job = terminal.live.job.clone();
+            assert_eq!(terminal.live.finish().status, Some(status));
+            let report = job.json("report");
+            assert_eq!((&report["outcome"], &report["restarts"]), (&"stopped".into(), &0.into()));
+        }
+    }
+}
+
+#[test]
+fn ctrl_c_or_a_closed_terminal_ends_a_linked_job_on_every_node() {
+    for (is_closed, signal) in [(false, SIGINT), (true, nix::libc::SIGHUP)] {
+        let cluster = crate::support::Cluster::of(2);
+        let arguments = "--max-restarts 3 probe victim worker";
+        let mut other = cluster.start(0, arguments);
+        let facts = "--num-nodes 2 --node-rank 1 --coordinator-host 127.0.0.1 --nproc 1";
+        let line = format!("env --default-signal trainit {facts} --link-port {}", cluster.port);
+        let mut terminal = Terminal::run(Place::Subreaper, &format!("{line} {arguments}"));
+        let workers = [other.probe("worker"), terminal.live.probe("worker")];
+        if is_closed {
+            terminal.master = File::open("/dev/null").unwrap();
+        } else {
+            terminal.press("\x03");
+        }
+        for mut worker in workers {
+            worker.expect_end();
+        }
+        other.finish().failed(128 + signal, &["stopped by", "on node 1"]);
+    }
+}
+
+#[test]
+fn the_third_ctrl_c_kills_and_the_second_says_so() {
+    let job = "--nproc 2 probe serve {rank}";
+    let mut terminal = Terminal::run(Place::Subreaper, &format!("trainit {job}"));
+    let mut workers = ["0", "1"].map(|rank| terminal.live.probe(rank));
+    for _ in 0..2 {
+        terminal.press("\x03");
+        workers.iter_mut().for_each(|worker| worker.expect_signal(SIGINT));
+    }
+    terminal.expect("a third Ctrl-C");
+    terminal.press("\x03");
+    terminal.expect("SIGKILL at the third Ctrl-C");
+    assert_eq!(terminal.live.finish().status, Some(137));
 }

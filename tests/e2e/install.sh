@@ -28,6 +28,17 @@ part_torch() {
     pypi lightning==2.6.6 accelerate==1.16.0 transformers==5.27.1
 }
 
+# These two are not in PARTS, since only long tests need them.
+part_torch_oldest() {
+    conda_forge python=3.8 pytorch-cpu=1.10.0 "numpy<1.24"
+}
+
+# The build for CUDA, which has NCCL's flight recorder.
+part_torch_newest() {
+    conda_forge python=3.15 pip
+    pypi --no-compile torch==2.16.0 numpy
+}
+
 # Not in PARTS, since only a long test needs it. It goes on that test's PYTHONPATH, as Transformers
 # would otherwise import it in every other. Without ninja, DeepSpeed compiles nothing.
 part_deepspeed() {

@@ -24,6 +24,7 @@ pub fn of(config: &Config, is_linked: bool, pause: Option<TimedPause>) -> Policy
         hook_timeout: config.hook.as_ref().map(|hook| hook.timeout),
         is_linked,
         checks_training: config.watch.is_some() || cares_for_saves,
+        spares_siblings_save: true,
         // Otherwise the platform would take the job for finished. torchrun, too, fails when stopped.
         stop_is_failure: is_linked
             || recovers

@@ -29,11 +29,11 @@ impl ReportFile {
     pub fn new(path: PathBuf) -> Self {
         let is_descriptor =
             ["/dev/fd", "/proc/self/fd"].map(|it| Some(Path::new(it))).contains(&path.parent());
-        let number =
-            path.file_name().filter(|_| is_descriptor).and_then(|name| name.to_str()?.parse().ok());
-        let inherited = number
-            .filter(|number| *number > 2)
-            .and_then(|number| descriptors::inherited_file(number).ok());
+        let number = path.file_name().and_then(|name| name.to_str()?.parse().ok());
+        let inherited = match number {
+            Some(number @ 3..) if is_descriptor => descriptors::inherited_file(number).ok(),
+            _ => None,
+        };
         Self { path, inherited }
     }
 

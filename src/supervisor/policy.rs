@@ -23,6 +23,8 @@ pub struct Policy {
     pub is_linked: bool,
     /// trainit looks at the running workers regularly: their steps, saves and memory.
     pub checks_training: bool,
+    /// Without those looks, it still looks for a save before it stops the siblings of a failure.
+    pub spares_siblings_save: bool,
     /// The signal that stands for SIGTERM after a launcher has relayed it.
     pub relayed_stop: Option<Signal>,
     /// The status can't be trusted to show a stop, so one never counts as success.

@@ -173,3 +173,13 @@ fn a_command_that_cannot_start_for_one_worker_stops_the_rest() {
     let job = job().script("worker-0", "#!/bin/sh\nexec sleep 1000").file("worker-1", "");
     job.run("--nproc 2 ./worker-%{TRAINIT_JOB_RANK}").failed(126, &["worker-1"]);
 }
+
+#[test]
+fn even_with_no_option_a_siblings_failure_waits_for_a_save() {
+    let worker = "[ $RANK = 1 ] && { until [ -e begun ]; do sleep 0.02; done; exit 3; }
+        for _ in $(seq 9); do head -c 1M /dev/zero; touch begun; sleep 0.1; done >weights
+        exec sleep 1000";
+    let job = job().file("worker", worker);
+    job.run("--nproc 2 sh worker").failed(3, &["letting the save to", "weights finish"]);
+    assert_eq!(job.read("weights").len(), 9 << 20);
+}

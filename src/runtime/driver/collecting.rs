@@ -30,8 +30,8 @@ impl Driver<'_> {
     }
 
     pub(super) fn begin_collecting(&mut self, has_failed: bool) -> Option<Event> {
-        if let Some(training) = &mut self.training {
-            training.look_closely_for_saves();
+        if let Some(saves) = &mut self.saves {
+            saves.look_closely();
         }
         self.collect(has_failed, Instant::now() + LAST_OUTPUT_TIMEOUT)
     }
@@ -39,7 +39,7 @@ impl Driver<'_> {
     pub(super) fn collect(&mut self, has_failed: bool, until: Instant) -> Option<Event> {
         let now = Instant::now();
         let has_all_output = self.output.as_mut().is_none_or(|output| output.take_rest(now));
-        let has_looked = self.training.as_ref().is_none_or(|it| it.close_looks_owed == 0);
+        let has_looked = self.saves.as_ref().is_none_or(|it| it.close_looks_owed == 0);
         if !(has_all_output && has_looked) && now < until {
             self.pending = Some(Pending::Collect { has_failed, until });
             return None;

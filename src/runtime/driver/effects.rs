@@ -41,10 +41,10 @@ impl Driver<'_> {
                 return procfs::is_listening(port).then_some(Event::PortIsOpen);
             }
             Effect::CheckTraining => return Some(Event::Checked(self.check_training())),
-            Effect::LookForSaves => self.training.as_mut()?.look_closely_for_saves(),
-            Effect::SurveyCheckpoints => self.training.as_mut()?.saves.request(SaveRequest::Survey),
+            Effect::LookForSaves => return self.look_for_saves(),
+            Effect::SurveyCheckpoints => self.saves.as_mut()?.probe.request(SaveRequest::Survey),
             Effect::SetAside(ruling) => {
-                self.training.as_mut()?.saves.request(SaveRequest::SetAside(ruling));
+                self.saves.as_mut()?.probe.request(SaveRequest::SetAside(ruling));
             }
             Effect::Alert(alert) => self.on_alert(alert),
             Effect::Milestone(milestone) => self.on_milestone(&milestone),

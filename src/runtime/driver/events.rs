@@ -86,9 +86,9 @@ impl Driver<'_> {
         inputs.extend(self.link.iter().map(|driver| (Source::Link, driver.fd())));
         if let Some(training) = &self.training {
             inputs.push((Source::Observers, training.observers.fd()));
-            inputs.push((Source::Saves, training.saves.fd()));
             inputs.extend(training.stacks_server.iter().map(|it| (Source::StacksClient, it.fd())));
         }
+        inputs.extend(self.saves.iter().map(|saves| (Source::Saves, saves.probe.fd())));
         inputs.extend(self.adopted.readable().map(|fd| (Source::Adopted, fd)));
         let pipes = self.output.iter().flat_map(|output| output.readable(now));
         inputs.extend(pipes.map(|(place, fd)| (Source::Worker(place), fd)));

@@ -3,6 +3,7 @@
 mod collecting;
 mod effects;
 mod events;
+mod saves;
 mod telling;
 mod training;
 
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use log::{debug, warn};
+use saves::Saves;
 use training::Training;
 
 use super::adopted::AdoptedPipes;
@@ -19,6 +21,7 @@ use super::hints::Hints;
 use super::journal::Journal;
 use super::memory::Cgroup;
 use super::output::{self, Output};
+use super::saves::SaveSettings;
 use super::scratch::Scratch;
 use super::spawner::{KillOnParentExit, Spawner};
 use super::status_file::StatusFile;
@@ -53,6 +56,9 @@ struct Driver<'a> {
     output: Option<Output>,
     scratch: Option<Scratch>,
     training: Option<Training>,
+    saves: Option<Saves>,
+    /// What ran before the first attempt.
+    daemons: Vec<Pid>,
     records_errors: bool,
     recorder_pipes: Option<PathBuf>,
     root: Option<PathBuf>,
@@ -112,11 +118,16 @@ impl<'a> Driver<'a> {
             surroundings.daemons = daemons.iter().map(|it| (it.id(), it.group)).collect();
             surroundings.own_outputs = own_readers::outputs();
         }
+        let daemons: Vec<_> = surroundings.daemons.iter().map(|((pid, _), _)| *pid).collect();
         let mut training = None;
+        let mut saves = None;
         if policy.checks_training {
-            let daemons = surroundings.daemons.iter().map(|((pid, _), _)| *pid).collect();
-            training =
-                Some(Training::new(launch.training, &policy, &launch.scratch_places, daemons)?);
+            training = Some(Training::new(&launch.training, &policy, &launch.scratch_places)?);
+            saves = Some(Saves::start(SaveSettings {
+                checkpoints: launch.training.checkpoints,
+                daemons: daemons.clone(),
+                ignored_directories: launch.training.log_directories,
+            })?);
         }
         let scratch = Scratch::create(&launch.scratch_places, count, launch.kept_files);
         if scratch.is_none() && !launch.scratch_places.is_empty() {
@@ -144,6 +155,8 @@ impl<'a> Driver<'a> {
             output: launch.watching.map(|watching| Output::new(watching, count)),
             scratch,
             training,
+            saves,
+            daemons,
             records_errors: launch.records_errors,
             recorder_pipes: launch.recorder_pipes,
             root: launch.root,

@@ -1,4 +1,4 @@
-//! Looking at the training: the ranks, their saves and their memory.
+//! Looking at the training: the ranks, their stacks and their memory.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -7,13 +7,12 @@ use std::time::{Duration, Instant};
 use log::{Level, log, warn};
 
 use super::Driver;
-use crate::base::error::{Error, Result, describe};
-use crate::base::process::Pid;
+use crate::base::error::Result;
 use crate::report::{PLAIN, hang};
 use crate::runtime::TrainingSetup;
 use crate::runtime::memory::MemoryWatch;
 use crate::runtime::observer::{Observers, StacksServer};
-use crate::runtime::saves::{SaveAnswer, SaveProbe, SaveRequest, SaveSettings};
+use crate::runtime::saves::SaveRequest;
 use crate::supervisor::{Alert, Event, MEMORY_WARNING_PERCENT, Policy, TrainingCheck};
 use crate::training::stack_groups::StackGroups;
 
@@ -23,31 +22,14 @@ pub struct Training {
     /// Whether the workers get the observer.
     observes: bool,
     pub stacks_server: Option<StacksServer>,
-    pub saves: SaveProbe,
-    /// How many close looks at the saves are still to be answered.
-    pub close_looks_owed: usize,
     memory: Option<MemoryWatch>,
     /// From this share of the memory limit on, the process that grew is looked for.
     grower_from_percent: f64,
 }
 
 impl Training {
-    pub fn new(
-        setup: TrainingSetup,
-        policy: &Policy,
-        scratch_places: &[PathBuf],
-        daemons: Vec<Pid>,
-    ) -> Result<Self> {
+    pub fn new(setup: &TrainingSetup, policy: &Policy, scratch_places: &[PathBuf]) -> Result<Self> {
         let shortest_limit = policy.recovery.hangs.map_or(Duration::MAX, |it| it.limit.shortest());
-        let settings = SaveSettings {
-            checkpoints: setup.checkpoints,
-            daemons,
-            ignored_directories: setup.log_directories,
-        };
-        let saves = SaveProbe::start(settings).map_err(|error| {
-            let problem = format!("cannot start a thread to watch for saves: {}", describe(&error));
-            Error::new(problem, "raise the limits on processes and open files")
-        })?;
         let mut stacks_server = None;
         if setup.serves_stacks {
             stacks_server = StacksServer::bind().inspect_err(|error| warn!("{error}")).ok();
@@ -57,8 +39,6 @@ impl Training {
             observers: Observers::new(scratch_places, shortest_limit)?,
             observes: setup.observes,
             stacks_server,
-            saves,
-            close_looks_owed: 0,
             memory: None,
             grower_from_percent: restart_level.min(MEMORY_WARNING_PERCENT),
         })
@@ -81,11 +61,6 @@ impl Training {
             Vec::new()
         }
     }
-
-    pub fn look_closely_for_saves(&mut self) {
-        self.close_looks_owed += 1;
-        self.saves.request(SaveRequest::LookClosely);
-    }
 }
 
 impl Driver<'_> {
@@ -95,36 +70,15 @@ impl Driver<'_> {
         if let Some(scratch) = &mut self.scratch {
             check.heartbeats = scratch.fresh_heartbeats();
         }
+        if let Some(saves) = &mut self.saves {
+            saves.probe.request(SaveRequest::Look);
+        }
         if let Some(training) = &mut self.training {
-            training.saves.request(SaveRequest::Look);
             check.ranks = training.observers.samples(now);
             check.waits = training.observers.waits();
             check.memory = training.memory.as_mut().and_then(|memory| memory.sample(now));
         }
         check
-    }
-
-    pub(super) fn take_save_answers(&mut self) {
-        let answers = self.training.as_mut().map(|training| training.saves.take());
-        for answer in answers.unwrap_or_default() {
-            let event = match answer {
-                SaveAnswer::Looked(sample) => Event::Saves { sample, is_close_look: false },
-                SaveAnswer::LookedClosely(sample) => {
-                    if let Some(training) = &mut self.training {
-                        training.close_looks_owed -= 1;
-                    }
-                    Event::Saves { sample, is_close_look: true }
-                }
-                SaveAnswer::Surveyed(survey) => Event::Surveyed(survey),
-                SaveAnswer::SetAside(line) => {
-                    if let Some(line) = line {
-                        warn!("{line}");
-                    }
-                    Event::SetAside
-                }
-            };
-            self.tell(event);
-        }
     }
 
     /// For the supervisor's own monitor and for node 0's alike.

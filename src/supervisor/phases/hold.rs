@@ -59,7 +59,8 @@ impl Hold {
             kind @ CauseKind::Hang(_) if !kind.is_collective_timeout() => Duration::ZERO,
             _ => cx.policy.save_patience(),
         };
-        if !cx.policy.checks_training || patience.is_zero() {
+        let has_siblings = cx.policy.spares_siblings_save && closing.attempt.is_running();
+        if !(cx.policy.checks_training || has_siblings) || patience.is_zero() {
             return None;
         }
         Some(Self::ForSave(SaveHold {

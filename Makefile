@@ -6,7 +6,8 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 BINARY := target/dist/trainit
 BUILT := target/$(TARGET)/release
 # With an explicit --target, RUSTFLAGS reach only what runs there, and no build script.
-STATIC := RUSTFLAGS='-C target-feature=+crt-static -C relocation-model=static'
+# A panic aborts, so nothing reads unwind tables.
+STATIC := RUSTFLAGS='-C target-feature=+crt-static -C relocation-model=static -C force-unwind-tables=no'
 RELEASE := $(STATIC) cargo
 FOR_TARGET := --release --locked --target-dir target --target $(TARGET)
 PACKAGE := trainit-$(VERSION)-$(TARGET)

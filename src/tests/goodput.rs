@@ -11,7 +11,7 @@ use crate::report::events::history::{History, HistoryReader};
 use crate::report::events::{Moment, Source, Timeline};
 use crate::report::goodput::{Goodput, Millis, Part};
 use crate::report::metrics;
-use crate::report::status::{Status, StepRate};
+use crate::report::status::{Clock, Status, StepRate};
 use crate::supervisor::Milestone;
 use crate::supervisor::verdict::{Allowance, Cause, Next, Verdict};
 
@@ -205,6 +205,18 @@ fn the_rate_follows_the_last_minute_and_slow_steps_have_one_too() {
     assert_eq!(rate.per_second(), None);
     rate.note(seconds(1500), 2);
     assert_eq!(rate.per_second(), Some(0.002));
+}
+
+#[test]
+fn a_job_whose_steps_have_ceased_shows_no_rate() {
+    for (rate, age, shown) in [(10.0, 2.0, 10.0), (10.0, 9.0, 0.0), (0.01, 300.0, 0.01)] {
+        let mut status = Status::starting("host");
+        status.steps_per_second = Some(rate);
+        status.seconds_since_progress = Some(0.0);
+        let made = status.as_of.unwrap();
+        status.bring_up_to(Clock { uptime: made.uptime + age, ..made });
+        assert_eq!(status.steps_per_second, Some(shown));
+    }
 }
 
 #[test]

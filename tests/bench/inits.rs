@@ -8,7 +8,7 @@ use nix::libc::SIGUSR1;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::{Bench, await_state, medians, memory, milliseconds, pid_of, table};
+use crate::{Bench, await_state, medians, memory, milliseconds, pid_of, processor_time, table};
 
 fn inits(bench: &Bench) -> [(&'static str, PathBuf); 5] {
     [
@@ -65,6 +65,10 @@ pub fn start(bench: &Bench) {
     let mut on_sagemaker = under(bench, &bench.trainit);
     on_sagemaker.env("TRAINIT_ROOT", root);
     rows.insert(2, ("trainit, SageMaker node 2 of 8", on_sagemaker));
+    if let Some(baseline) = std::env::var_os("BASELINE") {
+        rows.insert(2, ("the baseline", under(bench, Path::new(&baseline))));
+    }
+    let contestants = rows.len();
     rows.iter_mut().for_each(|(_, command)| _ = command.arg("/bin/true"));
     let mut run = |row: usize| {
         let started = Instant::now();
@@ -72,7 +76,7 @@ pub fn start(bench: &Bench) {
         milliseconds(started.elapsed())
     };
     // Twice, since whatever follows Python finds the caches cold.
-    let times = medians(6, 1000, |row| [[run(row), run(row)][1]]);
+    let times = medians(contestants, 1000, |row| [[run(row), run(row)][1]]);
     table(
         "Running /bin/true, median of 1000",
         "ms",
@@ -153,10 +157,6 @@ pub fn reap(bench: &Bench) {
         "ms",
         inits.iter().zip(times).map(|((name, _), [time])| (*name, time)),
     );
-}
-
-fn processor_time(pid: Pid) -> Duration {
-    nix::time::clock_getcpuclockid(pid).and_then(|clock| clock.now()).unwrap().into()
 }
 
 pub fn size(bench: &Bench) {

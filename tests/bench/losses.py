@@ -3,32 +3,34 @@
 Usage: losses.py TRAINIT [LAUNCHER]..., with the Python that has PyTorch.
 
 This script plays the platform. It ends the first allocation at its time limit, preempts a node,
-and starts every replacement at once.
+and starts every replacement at once. Each launcher's logs stay in target/losses.
 """
 
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
-import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 TIME_LIMIT_SECONDS = 30
-CRASH_STEP, DEADLOCK_STEP, PREEMPTION_STEP, LAST_STEP = 425, 525, 625, 700
+CRASH_STEP, PREEMPTION_STEP, DEADLOCK_STEP, LAST_STEP = 325, 425, 525, 600
 # Each fault is charged with all that is lost between these two steps.
 WINDOWS = {
-    "time limit": (1, 400),
-    "crash": (400, 500),
-    "deadlock": (500, 600),
-    "preempted node": (600, LAST_STEP),
+    "time limit": (1, 300),
+    "crash": (300, 400),
+    "preempted node": (400, 500),
+    "deadlock": (500, LAST_STEP),
 }
 TRAINER = [
     str(Path(__file__).with_name("faulty_trainer.py")),
     *map(str, (CRASH_STEP, DEADLOCK_STEP, LAST_STEP)),
 ]
+RESULTS = Path(__file__).resolve().parents[2] / "target/losses"
+TRAINIT_OPTIONS = {"trainit": [], "trainit-10s": ["--hang-timeout=auto:10s"]}
 FT_LAUNCHER = "nvidia_resiliency_ext.fault_tolerance.launcher"
 
 
@@ -48,16 +50,17 @@ class Job:
         (folder / "steps").touch()
 
     def command(self, node: int, has_limit: bool) -> list[str]:
-        if self.launcher == "trainit":
+        if self.launcher in TRAINIT_OPTIONS:
             limit = [f"--time-limit={TIME_LIMIT_SECONDS}s", "--stop-before=5s"] if has_limit else []
             return [
                 *(self.trainit, "--keep-alive", "--nproc=1", *limit, "--events=events"),
+                *TRAINIT_OPTIONS[self.launcher],
                 *("--checkpoints=checkpoint-*", "--checkpoint-marker=whole"),
                 *("--num-nodes=2", f"--node-rank={node}", "--coordinator-host=127.0.0.1"),
                 *(sys.executable, *TRAINER),
             ]
         module = "torch.distributed.run" if self.launcher == "torchrun" else FT_LAUNCHER
-        own = [] if self.launcher == "torchrun" else ["--ft-log-level=INFO"]
+        own = [] if self.launcher == "torchrun" else ["--ft-enable-nic-monitor=false"]
         return [
             *(sys.executable, "-m", module, "--max-restarts=10", *own),
             *("--nnodes=2", "--nproc-per-node=1", "--local-addr=127.0.0.1"),
@@ -139,27 +142,36 @@ def print_losses(steps: list[Step]) -> float:
     return sum(step.ended - step.began for step in kept.values())
 
 
+def print_agreement(trainit: str, events: Path, kept: float, wall: float) -> None:
+    status = [trainit, "--status=json", f"--events={events}"]
+    own = json.loads(subprocess.check_output(status))["goodput"]
+    own_kept, own_wall = own["seconds"]["training"], own["wall_seconds"]
+    print(
+        f"  by trainit's account:    {own_kept:.1f} s kept of {own_wall:.1f} s, {own['ratio']:.1%}"
+    )
+    print(f"  the two goodputs differ by {own['ratio'] / (kept / wall) - 1:+.1%} of the first")
+
+
 def measure(launcher: str, trainit: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        job = Job(launcher, trainit, Path(folder))
-        wall = job.run()
-        print(f"\nTraining time lost under {launcher}, at a load of {os.getloadavg()[1]:.1f}")
-        kept = print_losses(job.steps())
-        print(f"  by the steps' own times: {kept:.1f} s kept of {wall:.1f} s, {kept / wall:.1%}")
-        if launcher == "trainit":
-            status = [trainit, "--status=json", f"--events={folder}/events"]
-            own = json.loads(subprocess.check_output(status))["goodput"]
-            kept, wall = own["seconds"]["training"], own["wall_seconds"]
-            print(f"  by trainit's account:    {kept:.1f} s kept of {wall:.1f} s, {kept / wall:.1%}")
+    folder = RESULTS / launcher
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    job = Job(launcher, trainit, folder)
+    wall = job.run()
+    print(f"\nTraining time lost under {launcher}, at a load of {os.getloadavg()[0]:.1f}")
+    kept = print_losses(job.steps())
+    print(f"  by the steps' own times: {kept:.1f} s kept of {wall:.1f} s, {kept / wall:.1%}")
+    if launcher in TRAINIT_OPTIONS:
+        print_agreement(trainit, folder / "events", kept, wall)
 
 
 def main() -> None:
     trainit, *launchers = sys.argv[1:]
-    for launcher in launchers or ["trainit", "torchrun", "ft_launcher"]:
+    for launcher in launchers or [*TRAINIT_OPTIONS, "torchrun", "ft_launcher"]:
         if launcher == "ft_launcher" and not importlib.util.find_spec("nvidia_resiliency_ext"):
             print("\nSKIPPED ft_launcher: nvidia-resiliency-ext is not on PYTHONPATH")
         else:
-            measure(launcher, trainit)
+            measure(launcher, os.path.abspath(trainit))
 
 
 main()

@@ -1,14 +1,19 @@
 //! `make bench`: trainit beside its peers, taking turns within one run so that noise hits all alike.
 //!
 //!     bench TRAINIT [PART]...
+//!
+//! `BASELINE` may name another build of trainit, which then takes part in `start`.
 
 mod inits;
+mod losses;
+mod observer;
 #[allow(dead_code)]
 #[path = "../probe/remote.rs"]
 mod remote;
 mod restart;
 mod scale;
 mod torchrun;
+mod waste;
 mod watching;
 
 use std::path::{Path, PathBuf};
@@ -27,7 +32,7 @@ pub struct Bench {
 
 type Part = fn(&Bench);
 
-const PARTS: [(&str, Part); 12] = [
+const PARTS: [(&str, Part); 17] = [
     ("start", inits::start),
     ("signal", inits::signal),
     ("reap", inits::reap),
@@ -40,6 +45,11 @@ const PARTS: [(&str, Part); 12] = [
     ("output", watching::output),
     ("link", restart::four_nodes),
     ("nodes", restart::many_nodes),
+    ("observer", observer::cost),
+    ("status", waste::status_file),
+    ("traffic", waste::traffic),
+    ("stop", waste::stop),
+    ("losses", losses::compare),
 ];
 
 fn main() {
@@ -123,6 +133,10 @@ fn memory(pid: Pid, field: &str) -> f64 {
         .lines()
         .find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse::<f64>().ok());
     kibibytes.unwrap() * 1024.0 / 1e6
+}
+
+fn processor_time(pid: Pid) -> Duration {
+    nix::time::clock_getcpuclockid(pid).and_then(|clock| clock.now()).unwrap().into()
 }
 
 fn pid_of(child: &std::process::Child) -> Pid {

@@ -15,16 +15,16 @@ const WORKERS: usize = 8;
 const NAMES: [&str; 2] = ["trainit", "torchrun"];
 
 /// Launchers whose workers all report to one socket.
-struct Job {
+pub struct Job {
     launchers: Vec<Child>,
-    workers: Vec<Probe>,
+    pub workers: Vec<Probe>,
     probes: Probes,
     _directory: TempDir,
 }
 
 impl Job {
     /// Returns once all the workers run.
-    fn start(bench: &Bench, launchers: impl Iterator<Item = Command>, workers: usize) -> Self {
+    pub fn start(bench: &Bench, launchers: impl Iterator<Item = Command>, workers: usize) -> Self {
         let directory = tempfile::tempdir_in(&bench.directory).unwrap();
         let mut probes = Probes::listen(directory.path());
         let spawn = |mut node: Command| node.env("PROBE_SOCKET", &probes.socket).spawn().unwrap();
@@ -41,7 +41,7 @@ impl Job {
         crashed.elapsed()
     }
 
-    fn finish(mut self) {
+    pub fn finish(mut self) {
         for worker in &mut self.workers {
             worker.tell("exit 0");
         }
@@ -55,7 +55,7 @@ fn all_ranks(probes: &mut Probes, count: usize) -> Vec<Probe> {
     (0..count).map(|rank| probes.get(&rank.to_string())).collect()
 }
 
-fn probe(bench: &Bench) -> Vec<OsString> {
+pub fn probe(bench: &Bench) -> Vec<OsString> {
     vec![bench.probe.clone().into(), "victim".into(), "{rank}".into()]
 }
 
@@ -64,7 +64,7 @@ fn python(argument: &str) -> Vec<OsString> {
     vec![installed("python").into(), script.into(), argument.into()]
 }
 
-fn trainit(bench: &Bench, node: usize, nodes: usize, nproc: usize) -> Command {
+pub fn trainit(bench: &Bench, node: usize, nodes: usize, nproc: usize) -> Command {
     // Each gets the usual limit on open files, whatever this process has.
     let mut command = bench.command("/usr/bin/prlimit");
     command.arg("--nofile=1024:").arg(&bench.trainit);
@@ -124,11 +124,15 @@ pub fn four_nodes(bench: &Bench) {
     compare(bench, "the probe on 4 nodes", 4, &probe(bench), 5);
 }
 
-pub fn many_nodes(bench: &Bench) {
-    const SIZES: [(&str, usize); 2] = [("100 nodes", 100), ("1,000 nodes", 1000)];
-    // This process has a socket for each worker of both attempts.
+/// This process has a socket for each worker.
+pub fn raise_open_files() {
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
     setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
+}
+
+pub fn many_nodes(bench: &Bench) {
+    const SIZES: [(&str, usize); 2] = [("100 nodes", 100), ("1,000 nodes", 1000)];
+    raise_open_files();
     let results = medians(SIZES.len(), 3, |row| {
         let nodes = SIZES[row].1;
         let launchers = (0..nodes).map(|node| {

@@ -53,5 +53,6 @@ mod status;
 mod stopping;
 mod support;
 mod terminal;
+mod tokens;
 mod torchrun;
 mod typed_input;

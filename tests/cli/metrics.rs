@@ -7,7 +7,7 @@ use nix::libc::{SIGTERM, SIGUSR1};
 use serde_json::{Value, json};
 
 use crate::remote::TIMEOUT;
-use crate::support::{Cluster, Job, Place, await_that, free_port, job};
+use crate::support::{Cluster, Job, Place, await_that, free_port, has_program, job};
 
 const FAILS_ONCE: &str = "sh -c '[ $TRAINIT_JOB_RESTART_COUNT = 1 ]'";
 
@@ -175,6 +175,61 @@ fn a_full_disk_leaves_no_half_line_and_its_events_come_later() {
     worker.tell("exit 0");
     live.finish().succeeded();
     assert_eq!(names(&job, "events"), ["start", "failure", "start", "end"]);
+}
+
+#[test]
+fn a_pipe_that_is_read_late_gets_whole_lines_and_delays_no_restart() {
+    let job = job();
+    job.shell("mkfifo events").succeeded();
+    job.refused("--events events", &["--events"]);
+    let pipe = std::fs::File::options().read(true).write(true).open(job.path("events")).unwrap();
+    nix::fcntl::fcntl(&pipe, nix::fcntl::FcntlArg::F_SETPIPE_SZ(4096)).unwrap();
+    let options = "--max-restarts 1 --restart-reset 1ms --events events";
+    let script = r#"sleep 0.01; [ $TRAINIT_JOB_RESTART_COUNT = 20 ] && exec "$PROBE" serve worker"#;
+    let job = job.file("script", script);
+    let mut live = job.start(Place::Subreaper, &format!("{options} sh script"));
+    live.probe("worker").tell("exit 0");
+    let lines = BufReader::new(pipe).lines().map(Result::unwrap);
+    let events = lines.map(|line| serde_json::from_str::<Value>(&line).unwrap());
+    assert_eq!(events.take_while(|event| event["event"] != "end").count(), 41);
+    live.finish().succeeded();
+}
+
+#[test]
+fn the_status_the_page_the_last_lines_the_report_and_the_events_give_one_account() {
+    // All that the observer asks of PyTorch. tests/e2e/test_metrics.py has the real one.
+    let optimizer = "hooks = []\nregister_optimizer_step_post_hook = hooks.append";
+    let script = "import torch.optim.optimizer as optimizer, os, json
+optimizer.hooks[0](optimizer)
+os.system('$PROBE victim worker')
+os._exit(3 if os.environ['TRAINIT_JOB_RESTART_COUNT'] == '0' else 0)";
+    if !has_program("python3") {
+        return;
+    }
+    let job = job().file("torch/optim/optimizer.py", optimizer).file("train.py", script);
+    let port = free_port();
+    let options =
+        format!("--keep-alive --events events --report report --metrics localhost:{port}");
+    let mut live = job.start(Place::Subreaper, &format!("{options} python3 train.py"));
+    for attempt in 1..=2 {
+        let mut worker = live.probe("worker");
+        await_that(|| job.read("events").matches("first_step").count() == attempt);
+        await_that(|| scrape(port).contains("\ntrainit_goodput_is_upper_bound 1\n"));
+        await_that(|| job.run("--status").stdout.contains("\ngoodput at most "));
+        worker.tell("exit 0");
+    }
+    let finished = live.finish();
+    let restart = "restart 1 cost ";
+    let last_line = finished.stderr.lines().last().unwrap();
+    assert!(last_line.contains(restart) && last_line.contains("status 3"), "{finished:?}");
+    finished.said(&["trainit: goodput at most "]).succeeded();
+
+    let goodput = &job.json("report")["goodput"];
+    assert_eq!(&events(&job, "events").last().unwrap()["goodput"], goodput);
+    let history = job.dump("--status=json --events events");
+    assert_eq!(history["goodput"]["restarts"], goodput["restarts"]);
+    assert_eq!(history["goodput"]["seconds"]["training"], goodput["seconds"]["training"]);
+    assert!(job.run("--status --events events").succeeded().contains(restart));
 }
 
 #[test]

@@ -279,6 +279,8 @@ impl Status {
         self.as_of = Some(now);
         self.seconds_since_progress = older(self.seconds_since_progress);
         self.seconds_since_save = older(self.seconds_since_save);
+        let age = self.seconds_since_progress.unwrap_or(0.0);
+        self.steps_per_second = self.steps_per_second.map(|it| rate::after_silence(it, age));
         for worker in self.all_workers_mut() {
             // A file from an earlier release has only the time of day.
             let by_time_of_day = worker.last_progress.map(|it| to_millisecond(now.time - it));

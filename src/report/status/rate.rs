@@ -6,6 +6,14 @@ use std::time::Duration;
 /// Older samples are dropped, as long as two remain.
 const WINDOW: Duration = Duration::from_secs(60);
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
+/// A job has no rate once so many steps, and so many seconds, have failed to come.
+const MISSED_STEPS: f64 = 5.0;
+const MISSED_SECONDS: f64 = 5.0;
+
+/// What is left of `rate` when the last step is `seconds` old.
+pub fn after_silence(rate: f64, seconds: f64) -> f64 {
+    if seconds > MISSED_SECONDS && seconds * rate > MISSED_STEPS { 0.0 } else { rate }
+}
 
 /// Counts of steps, each with the time at which it was reached.
 #[derive(Default)]

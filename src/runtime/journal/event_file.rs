@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use log::warn;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::libc::{O_NOCTTY, O_NONBLOCK};
 
 use crate::base::error::describe;
@@ -49,7 +50,7 @@ impl EventFile {
             return Ok(Self(Target::Stream(stream)));
         }
         let special = if files::is_special(path) {
-            Some(File::options().append(true).custom_flags(O_NONBLOCK | O_NOCTTY).open(path)?)
+            Some(open_special(path)?)
         } else {
             open_ordinary(path)?;
             None
@@ -119,6 +120,13 @@ impl Backlog {
             return;
         }
     }
+}
+
+/// A pipe with no reader is refused at once. Writes then wait, or a full pipe would cut a line.
+fn open_special(path: &Path) -> io::Result<File> {
+    let file = File::options().append(true).custom_flags(O_NONBLOCK | O_NOCTTY).open(path)?;
+    fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
+    Ok(file)
 }
 
 fn open_ordinary(path: &Path) -> io::Result<File> {

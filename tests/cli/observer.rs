@@ -76,6 +76,28 @@ if __name__ == '__main__':
 }
 
 #[test]
+fn the_observers_thread_has_ended_before_python_does() {
+    // A finalizer runs after every atexit function. A thread that is left then can crash Python.
+    let script = "import _thread
+class Last:
+    def __del__(self, count=_thread._count, write=os.write): write(1, b'%d' % count())
+while not _thread._count(): time.sleep(0.01)
+last = Last()";
+    let Some(job) = with_script(script) else { return };
+    assert_eq!(job.run("--observe=on python3 -X dev train.py").said(&[]).succeeded(), "0");
+}
+
+#[test]
+fn a_rank_that_is_stuck_in_a_finalizer_beneath_a_wrapper_is_not_run_again() {
+    let script = "class Stuck:
+    def __del__(self, sleep=time.sleep): sleep(1000)
+if os.environ['RANK'] == '1': last = Stuck()";
+    let Some(job) = with_script(script) else { return };
+    job.run("--nproc 2 --hang-timeout 3 --max-restarts 1 sh -c 'python3 train.py; exit $?'")
+        .failed(124, &["the training was over"]);
+}
+
+#[test]
 fn stacks_are_grouped_and_the_job_goes_on() {
     let script = "def load(): reach(); hold()
 def exchange(): reach(); hold()

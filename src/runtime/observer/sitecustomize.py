@@ -145,7 +145,7 @@ class Reporter:
         self.observer = observer
         self.faulthandler = faulthandler
         self.main_thread = observer.main_thread
-        self.lock = _thread.allocate_lock()
+        self.while_running = _thread.allocate_lock()
         self.socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
         self.socket.settimeout(1)
         self.socket.connect("\0" + observer.address)
@@ -172,8 +172,11 @@ class Reporter:
         # The thread inherits this mask, and so takes none of the program's signals.
         blocked = _signal.valid_signals() - {_signal.SIGURG}
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, blocked)
+        self.while_running.acquire()
         try:
             _thread.start_new_thread(attempt, (self.run,))
+        except RuntimeError:
+            self.disconnect()
         finally:
             _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
@@ -181,28 +184,28 @@ class Reporter:
         try:
             self.serve()
         finally:
-            self.disconnect()
+            if not self.is_exiting:
+                self.disconnect()
+            self.while_running.release()
 
     def serve(self) -> None:
         self.thread = _thread.get_native_id()
         next_report = 0.0
         request = b""
         jitter = 0.0
-        while True:
+        while not self.is_exiting:
             pause = self.observer.period
-            # A daemon thread that is inside PyTorch as Python ends would abort the process.
-            with self.lock:
-                # A rank that has destroyed its groups waits for nobody, whatever was last seen.
-                self.backlog = 0
-                if not self.is_exiting and process_groups():
-                    if RECOUNT_REQUEST in request:
-                        attempt(self.recount)
-                    began = monotonic()
-                    attempt(self.look_at_collectives)
-                    pause = min(pause, max(LOOK_SECONDS, (monotonic() - began) / LOOK_SHARE))
-                if request or monotonic() >= next_report:
-                    self.report(STACK_REQUEST in request)
-                    next_report = monotonic() + self.observer.period * 0.7
+            # A rank that has destroyed its groups waits for nobody, whatever was last seen.
+            self.backlog = 0
+            if process_groups():
+                if RECOUNT_REQUEST in request:
+                    attempt(self.recount)
+                began = monotonic()
+                attempt(self.look_at_collectives)
+                pause = min(pause, max(LOOK_SECONDS, (monotonic() - began) / LOOK_SHARE))
+            if request or monotonic() >= next_report:
+                self.report(STACK_REQUEST in request)
+                next_report = monotonic() + self.observer.period * 0.7
             # Even pauses could fall in step with the training, and always see the same moment.
             jitter = (jitter + 0.618) % 1
             request = self.receive(pause * (0.7 + 0.6 * jitter))
@@ -301,14 +304,13 @@ class Reporter:
             "steps": self.observer.steps,
             "place": place,
             "script_end": attempt(lambda: self.script_end(frames)),
+            "rank": attempt(own_rank),
+            "entered": attempt(collectives_entered, []),
+            "completed": self.completed,
+            "backlog": self.backlog,
+            "backlogs": self.backlogs,
         }
-        if not self.is_exiting:
-            report["rank"] = attempt(own_rank)
-            report["entered"] = attempt(collectives_entered, [])
-            report["completed"] = self.completed
-            report["backlog"] = self.backlog
-            report["backlogs"] = self.backlogs
-            self.backlogs = []
+        self.backlogs = []
         if is_answer or (place == self.place and place != self.place_with_stack):
             inner = frames[:MAX_FRAMES]
             report["stack"] = [(code.co_filename, line, code.co_name) for code, line, _ in inner]
@@ -320,14 +322,20 @@ class Reporter:
         self.send({"report": report})
 
     def report_exit(self) -> None:
+        """Python can crash as it ends, if a thread is still starting or is inside PyTorch."""
         self.is_exiting = True
-        # The wait has an end, in case trainit has stopped reading.
-        if self.lock.acquire(timeout=1):
-            try:
+        if not self.is_connected():
+            return
+        sockets = sys.modules["_socket"]
+        try:
+            self.socket.shutdown(sockets.SHUT_RD)
+            # The wait has an end, in case trainit has stopped reading.
+            if self.while_running.acquire(timeout=1):
                 report = {"steps": self.observer.steps, "script_end": self.script_end([])}
-                self.send({"report": report}, sys.modules["_socket"].MSG_DONTWAIT)
-            finally:
-                self.lock.release()
+                self.send({"report": report}, sockets.MSG_DONTWAIT)
+        finally:
+            # The connection lasts as long as the process, which may yet get stuck.
+            self.socket.detach()
 
 
 class Observer:
@@ -402,7 +410,7 @@ class Observer:
         seen.add(id(optimizer))
 
     def at_exit(self) -> None:
-        if self.reporter:
+        if self.reporter and self.pid == os.getpid():
             self.reporter.report_exit()
 
     def before_fork(self) -> None:

@@ -10,4 +10,5 @@ COPY --from=trainit-binary /trainit /usr/local/bin/trainit
 COPY ddp.py /app/
 ENTRYPOINT ["trainit"]
 ENV TRAINIT_NPROC=gpu
+ENV TRAINIT_KEEP_ALIVE=1
 ENV TRAINIT_COMMAND="python /app/ddp.py"

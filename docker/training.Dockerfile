@@ -1,6 +1,6 @@
 # A training image with trainit as PID 1. Build docker/Dockerfile first, then:
 #   docker build -f docker/training.Dockerfile -t trainit-example docker
-#   docker run -e TRAINIT_KEEP_ALIVE=1 trainit-example
+#   docker run trainit-example
 ARG BASE_IMAGE=tensorflow/tensorflow
 ARG TRAINIT_IMAGE=trainit
 
@@ -10,5 +10,6 @@ FROM ${BASE_IMAGE}
 COPY --from=trainit-binary /trainit /usr/local/bin/trainit
 COPY train.py /app/
 ENTRYPOINT ["trainit"]
-# CMD works too, except on SageMaker, which replaces it with "train".
+# Arguments to `docker run` replace CMD, and so does SageMaker: there, set TRAINIT_KEEP_ALIVE=1.
+CMD ["--keep-alive"]
 ENV TRAINIT_COMMAND="python /app/train.py"

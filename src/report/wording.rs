@@ -19,9 +19,10 @@ const NOTICEABLE: Duration = Duration::from_millis(200);
 /// Few enough that the whole account needs no scrolling.
 const QUOTED_LINES: usize = 6;
 
-const LOADERS_KILLED: &str = "the platform's signal reached the data loaders too, so the save was \
-    lost; have trainit stop the job first, with --stop-before, or on Slurm with \
-    --signal=USR1@120 and --stop-signal USR1 -r USR1:TERM";
+/// Where Slurm signals every process of a step, SIGUSR1 kills the loaders as SIGTERM does. SIGURG
+/// does nothing to a process that has no handler.
+const STOP_FIRST: &str = "have trainit stop the job first, with --stop-before, or on Slurm with \
+    --signal=URG@120 and --stop-signal URG -r URG:TERM";
 
 /// No line after a success.
 pub fn of_ending(outcome: &Outcome, is_detailed: bool) -> Vec<String> {
@@ -248,8 +249,15 @@ fn of_stop(outcome: &Outcome, request: StopRequest, cause: Option<&Cause>) -> Ve
         explanation(worker)
     } else if summary.killed.is_some() {
         killing(outcome)
-    } else if worker.has_lost_loader && request.origin == StopOrigin::Platform {
-        Some(LOADERS_KILLED.to_owned())
+    } else if worker.has_lost_loader && !request.is_own() && request.origin != StopOrigin::Terminal
+    {
+        Some(format!(
+            "the platform's signal reached the data loaders too, so the save was lost; {STOP_FIRST}"
+        ))
+    } else if request.origin == StopOrigin::EarlyWarning
+        && worker.exit == Exit::Killed(request.signal)
+    {
+        Some(format!("the early warning killed the worker before it could save; {STOP_FIRST}"))
     } else if worker.hint.is_none() && is_outlived {
         let time = text::duration(summary.outlived_by);
         Some(format!("what it had started ran for {time} more, and trainit waited for that"))

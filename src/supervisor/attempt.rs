@@ -134,6 +134,13 @@ impl ClosingAttempt {
         }
     }
 
+    /// While a save holds a stop off: whether it was the job's last, and all workers have succeeded.
+    pub fn has_finished_unasked(&self, cx: &Context) -> bool {
+        self.stop_request.is_some_and(StopRequest::is_own)
+            && !self.attempt.is_running()
+            && self.attempt.failures(cx).next().is_none()
+    }
+
     /// For a line about a stop that takes long. The cause is told in full only once all have ended.
     pub fn why(&self, cx: &Context) -> String {
         let first_failure = self.attempt.failures(cx).find(|(_, end)| !end.is_late);

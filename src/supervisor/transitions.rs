@@ -221,6 +221,9 @@ fn while_holding(
     if let Some((request, _)) = request_in(&input) {
         return stop_on_request(cx, closing, request);
     }
+    if matches!(input, Input::Reaped) && closing.has_finished_unasked(cx) {
+        return interrupt(cx, closing.attempt, cx.notice(CauseKind::Finished), &input);
+    }
     if matches!(input, Input::Reaped) && !cx.has_children {
         return collect(cx, closing);
     }

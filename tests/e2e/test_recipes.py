@@ -96,4 +96,4 @@ def test_a_job_that_leaks_finishes_without_an_oom_kill_and_repeats_no_step(docke
 
 
 def test_the_page_is_short():
-    assert len(PAGE.read_text().split()) <= 750
+    assert len(PAGE.read_text().split()) < 650

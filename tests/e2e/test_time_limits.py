@@ -77,17 +77,28 @@ def test_three_allocations_with_a_crash_during_a_save(slurm, recipe):
     assert job.weights() == calm.weights()
 
 
-def test_a_pause_requeues_and_scancel_does_not(slurm):
-    def all_have(prefix):
-        return len(list(slurm.shared.glob(f"{prefix}-*"))) == 2
+def all_ranks_left(slurm, prefix):
+    return len(list(slurm.shared.glob(f"{prefix}-*"))) == 2
 
+
+def test_a_pause_requeues_and_scancel_does_not(slurm):
     paused = BatchJob(slurm, ".", SAVER, runs_for_seconds=5)
     assert paused.rests_as() == "PENDING"
-    assert all_have("saved")
+    assert all_ranks_left(slurm, "saved")
     slurm.shell(f"scancel {paused.id}; rm up-* saved-*")
 
     cancelled = BatchJob(slurm, ".", SAVER, runs_for_seconds=300)
-    wait_until(lambda: all_have("up"), "the workers")
+    wait_until(lambda: all_ranks_left(slurm, "up"), "the workers")
     slurm.shell(f"scancel {cancelled.id}")
     assert cancelled.rests_as() == "CANCELLED"
     assert cancelled.field("Restarts") == "0"
+
+
+def test_an_early_warning_spares_the_loaders_where_slurm_signals_every_process(slurm):
+    script = 'sleep 600 & trap "kill -0 $! && touch saved-$RANK; exit" TERM; touch up-$RANK; wait'
+    options = ["--stop-signal=URG", "-r", "URG:TERM"]
+    batch = BatchJob(slurm, ".", [*options, "sh", "-c", script], runs_for_seconds=300)
+    wait_until(lambda: all_ranks_left(slurm, "up"), "the workers")
+    slurm.shell(f"scancel --signal=URG {batch.id}")
+    assert batch.rests_as() == "PENDING"
+    assert all_ranks_left(slurm, "saved")

@@ -82,13 +82,17 @@ impl Hub {
 
     /// The pause or the restart for memory, once no save holds it off.
     fn own_stop(&mut self, now: Instant) -> Option<Notice> {
+        let is_saving = self.judge.monitor.timeline.any_within_reach(|signs| signs.is_saving);
         if self.running()?.held_stop.is_none() {
             let (request, node) = self.wanted_stop(now)?;
-            let until = now + self.config.policy.save_patience_before(request);
+            let patience = self.config.policy.save_patience_before(request);
             let notice = Notice { kind: CauseKind::Stop(request), node: node.node.clone() };
-            self.running()?.held_stop = Some(HeldStop { notice, until });
+            self.running()?.held_stop = Some(HeldStop { notice, until: now + patience });
+            if is_saving {
+                let limit = text::duration(patience);
+                self.log(Level::Info, format!("letting the save finish, for at most {limit}"));
+            }
         }
-        let is_saving = self.judge.monitor.timeline.any_within_reach(|signs| signs.is_saving);
         let held = self.running()?.held_stop.as_ref()?;
         if is_saving && now < held.until { None } else { Some(held.notice.clone()) }
     }

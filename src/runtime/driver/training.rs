@@ -25,6 +25,8 @@ pub struct Training {
     memory: Option<MemoryWatch>,
     /// From this share of the memory limit on, the process that grew is looked for.
     grower_from_percent: f64,
+    /// `--restart-at-memory` is given, and the first attempt has yet to look for the limit.
+    expects_memory_limit: bool,
 }
 
 impl Training {
@@ -41,12 +43,19 @@ impl Training {
             stacks_server,
             memory: None,
             grower_from_percent: restart_level.min(MEMORY_WARNING_PERCENT),
+            expects_memory_limit: policy.saves.restart_at_memory.is_some(),
         })
     }
 
     pub fn begin_attempt(&mut self, root: Option<&Path>) {
         self.observers.reset();
         self.memory = MemoryWatch::start(root, self.grower_from_percent);
+        if std::mem::take(&mut self.expects_memory_limit) && self.memory.is_none() {
+            warn!(
+                "--restart-at-memory does nothing here, since no cgroup limits the memory; set a \
+                 limit, as with docker run --memory or sbatch --mem"
+            );
+        }
     }
 
     /// `pythonpath` is the one that the worker would have had.

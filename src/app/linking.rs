@@ -6,19 +6,19 @@ use std::time::{Duration, Instant};
 
 use log::warn;
 
-use super::Step;
+use super::{Step, agenda};
 use crate::base::error::{Error, Result, describe};
 use crate::base::node::{Node, NodeRole};
 use crate::base::{limits, text};
-use crate::cli;
+use crate::cli::{self, config::Rendezvous};
 use crate::host::Host;
 use crate::host::resolver::Lookups;
-use crate::job::{Basis, Fact, Job, Known, Need, Role, address};
-use crate::link::messages::{RecoveryOptions, Shape};
+use crate::job::{Job, Known, Need, Role, address};
+use crate::link::messages::{Inventory, RecoveryOptions, Shape};
 use crate::link::trust::Key;
-use crate::link::{Config, TOKEN_VARIABLE};
+use crate::link::{Config, Link, TOKEN_VARIABLE};
 use crate::plan::{Plan, PlanInputs};
-use crate::runtime::{Endpoint, LinkDriver, Listener, SignalSource};
+use crate::runtime::{Endpoint, LinkDriver, Listener, MeetingEnd, SignalSource};
 use crate::supervisor::{HangLimit, RestartLimit, TimedPause};
 use crate::sys::runtime::random_bytes;
 
@@ -32,6 +32,16 @@ const DNS_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Membership {
     config: Config,
     endpoint: Endpoint,
+    /// torchrun's `is_host`.
+    is_host: Option<bool>,
+}
+
+/// Which node this is, of which job, and where node 0 listens.
+struct Place<'a> {
+    node: Node,
+    shape: Shape,
+    host: &'a str,
+    port: u16,
 }
 
 pub fn node(job: &Job, host: &Host, is_linked: bool) -> Node {
@@ -104,28 +114,18 @@ pub fn membership(
         refusal(format!("no port is {PORT_OFFSET} above the coordinator's"), "give --link-port")
     })?;
 
-    let name = link.name.as_ref().or(job.id.value()).map_or("", String::as_str);
-    let config = Config {
-        job: text::shorten(name, limits::HOST_NAME_BYTES),
-        key: key(host),
-        seed: random_bytes().map_err(|errno| {
-            refusal(format!("no random numbers: {}", errno.desc()), "allow getrandom")
-        })?,
-        node,
-        shape: Shape {
-            trainers,
-            servers,
-            evaluators,
-            workers: role.trains().then_some(plan.workers.len()),
-        },
-        command_hash: command_hash(inputs),
-        hosts: job.hosts.value().map(Rc::clone).unwrap_or_default(),
-        address: address::Address { host: coordinator.clone(), port: Some(port) }.to_string(),
-        join_timeout: config.wait_peers.unwrap_or(DEFAULT_JOIN_TIMEOUT),
-        policy: super::policy::of(config, true, pause),
-        options: recovery_options(config),
+    let shape = Shape {
+        trainers,
+        servers,
+        evaluators,
+        workers: role.trains().then_some(plan.workers.len()),
     };
-    Ok(Some(Membership { config, endpoint: Endpoint { host: coordinator.clone(), port } }))
+    let place = Place { node, shape, host: coordinator, port };
+    let mut membership = Membership::new(place, plan, inputs, config, pause)?;
+    let name = link.name.as_ref().or(job.id.value()).map_or("", String::as_str);
+    membership.config.job = text::shorten(name, limits::HOST_NAME_BYTES);
+    membership.config.options = recovery_options(config);
+    Ok(Some(membership))
 }
 
 /// A token from a file often ends in a line break.
@@ -177,65 +177,160 @@ fn recovery_options(config: &cli::Config) -> RecoveryOptions {
 }
 
 impl Membership {
-    pub fn describe(&self) -> String {
-        let (address, timeout) = (&self.config.address, text::duration(self.config.join_timeout));
-        format!("a real run links the nodes through {address}, and waits up to {timeout} for all")
+    fn new(
+        Place { mut node, shape, host, port }: Place,
+        plan: &Plan,
+        inputs: &PlanInputs,
+        config: &cli::Config,
+        pause: Option<TimedPause>,
+    ) -> Result<Self> {
+        let seed = random_bytes().map_err(|errno| {
+            let problem = format!("the nodes need random numbers to meet: {}", errno.desc());
+            Error::new(problem, "allow getrandom")
+        })?;
+        if config.assigns_ranks() {
+            node.index = None;
+        }
+        let link = Config {
+            job: String::new(),
+            key: key(&inputs.host),
+            seed,
+            node,
+            shape,
+            command_hash: command_hash(inputs),
+            hosts: plan.job.hosts.value().map(Rc::clone).unwrap_or_default(),
+            address: address::Address { host: host.to_owned(), port: Some(port) }.to_string(),
+            join_timeout: config.wait_peers.unwrap_or(DEFAULT_JOIN_TIMEOUT),
+            policy: super::policy::of(config, true, pause),
+            options: RecoveryOptions::new(),
+            agenda: agenda::of(inputs, config, host),
+        };
+        let endpoint = Endpoint {
+            host: host.to_owned(),
+            port,
+            is_borrowed: false,
+            listens_everywhere: config.sums_workers(),
+        };
+        let is_host = match config.rendezvous() {
+            Rendezvous::Dynamic(dynamic) => dynamic.is_host,
+            _ => None,
+        };
+        Ok(Self { config: link, endpoint, is_host })
     }
 
+    /// For training nodes that only meet, and then give the coordinator's port to the workers.
+    pub fn for_meeting(
+        plan: &Plan,
+        inputs: &PlanInputs,
+        config: &cli::Config,
+        pause: Option<TimedPause>,
+    ) -> Result<Self> {
+        let job = &plan.job;
+        let lacking = |need| Error::new("the nodes can't meet", job.lacks(need));
+        let trainers = job.num_nodes.get().ok_or_else(|| lacking(Need::NumNodes))?;
+        job.node_rank.get().ok_or_else(|| lacking(Need::NodeRank))?;
+        let place = Place {
+            node: node(job, &inputs.host, false),
+            shape: Shape { trainers, workers: Some(plan.workers.len()), ..Shape::default() },
+            host: job.coordinator_host.value().ok_or_else(|| lacking(Need::Coordinator))?,
+            port: job.coordinator_port.get().ok_or_else(|| lacking(Need::Coordinator))?,
+        };
+        let mut membership = Self::new(place, plan, inputs, config, pause)?;
+        membership.endpoint.is_borrowed = true;
+        let cures = &mut membership.config.agenda.cures;
+        cures.port_in_use = if config.sums_workers() {
+            "end the program that has it (ss -ltnp names it), or give all nodes another --master-port"
+        } else {
+            "end the program that has it (ss -ltnp names it), or give all nodes another \
+             --coordinator-port"
+        };
+        Ok(membership)
+    }
+
+    /// The same meeting, for `--check`. Only the training nodes come, and they compare their
+    /// numbers of workers along with the rest.
+    pub fn for_check(mut self, inventory: Inventory) -> Self {
+        self.config.shape = Shape { trainers: self.config.shape.trainers, ..Shape::default() };
+        self.config.agenda.inventory = Some(inventory);
+        self
+    }
+
+    pub fn address(&self) -> &str {
+        &self.config.address
+    }
+
+    pub fn describe(&self) -> String {
+        let (address, timeout) = (&self.config.address, text::duration(self.config.join_timeout));
+        let how = if self.endpoint.is_borrowed {
+            "meets the nodes at"
+        } else {
+            "links the nodes through"
+        };
+        format!("a real run {how} {address}, and waits up to {timeout} for all")
+    }
+
+    /// For a node that knows its rank.
     pub fn open(self, host: &Host) -> Result<LinkDriver> {
         warn_of_empty_token(host);
         let node = &self.config.node;
-        let listen = || {
-            Listener::bind(&self.endpoint).map_err(|error| {
-                let problem = format!(
-                    "node 0 cannot listen on port {} for the link: {}",
-                    self.endpoint.port,
-                    describe(&error)
-                );
-                Error::new(problem, "give all nodes another --link-port")
-            })
-        };
-        let listener = ((node.role, node.index) == (NodeRole::Trainer, Some(0))).then(listen);
+        let is_node_0 = (node.role, node.index) == (NodeRole::Trainer, Some(0));
+        let listener = if is_node_0 { Some(self.listen()) } else { None };
         LinkDriver::new(self.config, self.endpoint, listener)
     }
-}
 
-/// `--assign-ranks`: joins the link early, since the plan depends on the rank that it gives.
-pub fn assign_rank(
-    inputs: &mut PlanInputs,
-    config: &cli::Config,
-    pause: Option<TimedPause>,
-    signals: &mut SignalSource,
-) -> Step<Option<LinkDriver>> {
-    if !config.assigns_ranks() {
-        return Ok(None);
+    /// Runs the link until `has_met`. Returns `None` if PyTorch has the coordinator's port already,
+    /// or asks for it.
+    pub fn meet(
+        self,
+        host: &Host,
+        has_met: fn(&Link) -> bool,
+        signals: &mut SignalSource,
+    ) -> Step<Option<LinkDriver>> {
+        let mut driver = if self.config.node.index.is_some() {
+            self.open(host)?
+        } else {
+            self.open_without_rank(host, signals)?
+        };
+        match driver.meet(has_met, None, signals)? {
+            MeetingEnd::FoundPyTorch => Ok(None),
+            _ => Ok(Some(driver)),
+        }
     }
-    if let Some(rank) = &inputs.options.detect.stated.node_rank {
-        return Err(Error::new(
-            format!("--assign-ranks can't go with {}", rank.source),
-            "drop one of them",
-        )
-        .into());
-    }
-    // Any rank gives the job's shape.
-    set_rank(inputs, 0);
-    let plan = Plan::new(inputs, None)?;
-    let Some(Membership { mut config, endpoint }) = membership(&plan, inputs, config, pause)?
-    else {
-        return Ok(None);
-    };
-    warn_of_empty_token(&inputs.host);
-    let is_on_coordinator = is_own(&endpoint.host, &inputs.host);
-    let listener = if is_on_coordinator { Listener::bind(&endpoint).ok() } else { None };
-    config.node.index = listener.as_ref().map(|_| 0);
-    let mut link = LinkDriver::new(config, endpoint, listener.map(Ok))?;
-    set_rank(inputs, link.await_rank(signals)?);
-    Ok(Some(link))
-}
 
-pub fn set_rank(inputs: &mut PlanInputs, rank: usize) {
-    inputs.options.detect.stated.node_rank =
-        Some(Fact::read(rank, "--assign-ranks").based_on(Basis::Stated));
+    /// Node 0 is the first to listen at the coordinator's address.
+    fn open_without_rank(mut self, host: &Host, signals: &mut SignalSource) -> Step<LinkDriver> {
+        warn_of_empty_token(host);
+        let is_here = self.is_host != Some(false) && is_own(&self.endpoint.host, host);
+        if !is_here && self.is_host != Some(true) {
+            return Ok(LinkDriver::new(self.config, self.endpoint, None)?);
+        }
+        let listener = self.listen();
+        // Scripts give every node is_host=1, and under torchrun all then meet where the endpoint leads.
+        if !is_here && let Ok(listener) = &listener {
+            let mut member = LinkDriver::new(self.config.clone(), self.endpoint.clone(), None)?;
+            if member.meet(|link| link.index().is_some(), Some(listener), signals)?
+                == MeetingEnd::Met
+            {
+                return Ok(member);
+            }
+        }
+        if listener.is_ok() {
+            self.config.node.index = Some(0);
+        }
+        Ok(LinkDriver::new(self.config, self.endpoint, Some(listener))?)
+    }
+
+    fn listen(&self) -> Result<Listener> {
+        Listener::bind(&self.endpoint).map_err(|error| {
+            let purpose = if self.endpoint.is_borrowed { "the other nodes" } else { "the link" };
+            let problem = format!(
+                "node 0 cannot listen on port {} for {purpose}: {}",
+                self.endpoint.port,
+                describe(&error)
+            );
+            Error::new(problem, self.config.agenda.cures.port_in_use)
+        })
+    }
 }
 
 fn is_own(name: &str, host: &Host) -> bool {

@@ -1,7 +1,9 @@
 //! Wiring: from the command line to a run, or to an action that starts nothing.
 
+mod agenda;
 mod check;
 mod linking;
+mod meeting;
 mod mpi_probe;
 mod mpi_rank;
 mod panic;
@@ -81,7 +83,7 @@ fn dispatch(mut arguments: Vec<OsString>, mut env: Environment) -> u8 {
     }
     signals::set_mask(SignalSet::NONE);
     if config.assigns_ranks() {
-        linking::set_rank(&mut inputs, 0);
+        meeting::set_rank(&mut inputs, 0);
     }
     let status = show::show(&inputs, &config).unwrap_or_else(|error| {
         log::error!("{error}");

@@ -1,14 +1,15 @@
 //! A real run, step by step: set up, plan, wait for peers, write the env file, supervise, report.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use log::{info, warn};
 
+use super::meeting::{self, Met};
 use super::mpi_rank::MpiRank;
 use super::publish::{self, ReportFile};
-use super::{Step, linking, mpi_probe, peers, policy, recovery, source, telling};
+use super::{Step, linking, mpi_probe, peers, policy, recovery, source, status, telling};
 use crate::base::env::Environment;
 use crate::base::error::{Error, describe};
 use crate::base::signal::{Signal, SignalSet};
@@ -18,13 +19,17 @@ use crate::host::Host;
 use crate::plan::env_file::{self, Destination};
 use crate::plan::{Plan, PlanInputs, dmlc_mpi, explain, mpi_passing};
 use crate::report::Report;
+use crate::report::status::Status;
 use crate::runtime::journal::Journal;
-use crate::runtime::{self, Launch, SignalSource, WorkerCommand, output, own_readers, program};
+use crate::runtime::{
+    self, ExitBarrier, Launch, SignalSource, WorkerCommand, output, own_readers, program,
+};
 use crate::supervisor::{Leftovers, TimedPause, WorkerSpec};
 use crate::sys::files::{self, Temporary};
 use crate::sys::signals;
 
 const ENV_FILE_MODE: u32 = 0o600;
+const STATUS_FILE_MODE: u32 = 0o666;
 
 pub struct Run {
     inputs: PlanInputs,
@@ -35,6 +40,9 @@ pub struct Run {
     began: Instant,
     pause: Option<TimedPause>,
     journal: Option<Journal>,
+    barrier: Option<ExitBarrier>,
+    /// The status file while the nodes meet. The run's own may get another path.
+    early_status: Option<Temporary>,
     /// Files that go when trainit does.
     temporaries: Vec<Temporary>,
 }
@@ -55,10 +63,13 @@ pub fn run(
         began: Instant::now(),
         pause: None,
         journal: None,
+        barrier: None,
+        early_status: None,
         temporaries: Vec::new(),
     };
     let report = run.execute(arguments).unwrap_or_else(|report| *report);
     run.temporaries.clear();
+    run.early_status = None;
     publish::failure(&report, &run.inputs.host, run.error_file.as_deref());
     if let Some(file) = run.report_file {
         file.write(&report);
@@ -130,23 +141,50 @@ impl Run {
         if self.inputs.options.exec {
             return Err(become_worker(launch, signals));
         }
+        self.early_status = None;
         let files = recovery::prepare_files(&mut launch, &plan, &self.inputs, &self.config)?;
         self.journal = telling::prepare(&mut launch, &plan, &self.config, self.began)?;
         self.temporaries.extend(files.temporary_status);
         self.error_file = files.own_error_file;
         drop(plan);
-        Ok(runtime::run(launch, &mut signals, self.journal.as_mut()))
+        let report = runtime::run(launch, &mut signals, self.journal.as_mut());
+        if let Some(barrier) = self.barrier.take()
+            && report.outcome.status == 0
+        {
+            barrier.wait(&mut signals);
+        }
+        Ok(report)
+    }
+
+    fn meet(&mut self, env_file: Option<&Path>, signals: &mut SignalSource) -> Step<Met> {
+        if !meeting::is_needed(&self.config) {
+            return Ok(Met::default());
+        }
+        // A probe must find a node healthy while it waits. A later write reports any error.
+        if self.config.watch.is_some() {
+            let (path, is_temporary) = match self.config.status_file() {
+                Some(path) => (path.clone(), false),
+                None => status::default_path(env_file, &self.inputs),
+            };
+            let status = Status::starting(&self.inputs.host.name()).to_json();
+            if files::replace(&path, status.as_bytes(), STATUS_FILE_MODE).is_ok() && is_temporary {
+                self.early_status = Some(Temporary(path));
+            }
+        }
+        meeting::hold(&mut self.inputs, &self.config, self.pause, signals)
     }
 
     fn worker_launch(&mut self, signals: &mut SignalSource) -> Step<(Launch, Plan)> {
-        let early_link = linking::assign_rank(&mut self.inputs, &self.config, self.pause, signals)?;
-        let inputs = &self.inputs;
         let mut destinations =
-            env_file::destinations(&inputs.host, &inputs.options).into_iter().peekable();
+            env_file::destinations(&self.inputs.host, &self.inputs.options).into_iter().peekable();
+        let met = self.meet(destinations.peek().map(Destination::path), signals)?;
+        self.barrier = met.barrier;
+        let inputs = &self.inputs;
         let mut plan = Plan::new(inputs, destinations.peek().map(Destination::path))?;
         plan.check_before_start(inputs);
         let membership = linking::membership(&plan, inputs, &self.config, self.pause)?;
-        self.announce(&plan, membership.is_some(), signals)?;
+        plan.warnings.retain(|warning| !met.warnings.contains(warning));
+        self.announce(&plan, membership.is_some() || self.config.sums_workers(), signals)?;
         while let Some(destination) = destinations.next() {
             let (path, text) = (destination.path(), env_file::render(&plan.recorded));
             let written = match destination {
@@ -171,7 +209,7 @@ impl Run {
         }
         let mut launch = self.launch(&mut plan, membership.is_some());
         if let Some(membership) = membership {
-            launch.link = Some(early_link.map_or_else(|| membership.open(&inputs.host), Ok)?);
+            launch.link = Some(met.link.map_or_else(|| membership.open(&inputs.host), Ok)?);
         }
         Ok((launch, plan))
     }

@@ -7,7 +7,8 @@ use std::time::SystemTime;
 
 use log::warn;
 
-use super::{check, linking, peers, status};
+use super::linking::{self, Membership};
+use super::{check, peers, status};
 use crate::base::error::{Error, Result, describe};
 use crate::base::text;
 use crate::cli::{Action, Config, help};
@@ -26,7 +27,7 @@ pub fn show(inputs: &PlanInputs, config: &Config) -> Result<u8> {
             return Ok(0);
         }
         Action::Status { is_json } => status::show(inputs, config, *is_json)?,
-        Action::Check => check::run(inputs)?,
+        Action::Check => return check::run(inputs, config, print),
         Action::Help(form) => (help::render(form), 0),
         Action::Version => (version(), 0),
         Action::PrintEnv => {
@@ -82,6 +83,8 @@ fn preview(inputs: &PlanInputs, config: &Config) -> Result<Plan> {
     }
     if let Some(membership) = linking::membership(&plan, inputs, config, None)? {
         plan.notes.push(membership.describe());
+    } else if config.sums_workers() {
+        plan.notes.push(Membership::for_meeting(&plan, inputs, config, None)?.describe());
     } else if let Some(timeout) = config.wait_peers {
         let names = peers::needed_names(&plan.job);
         let names = if names.is_empty() { "no name".to_owned() } else { text::some_of(&names) };

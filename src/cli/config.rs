@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use log::LevelFilter;
 
-use super::torchrun::TorchrunConfig;
+use super::console::Console;
 use crate::base::signal::Signal;
+use crate::link::SizeRange;
 use crate::supervisor::{HangPolicy, RestartPolicy, StopPolicy};
 
 #[derive(Debug, Clone)]
@@ -124,6 +125,32 @@ pub struct MetricsAddress {
     pub port: u16,
 }
 
+/// What torchrun's flags ask for and none of trainit's own can say.
+#[derive(Debug, Clone)]
+pub struct TorchrunConfig {
+    pub rendezvous: Rendezvous,
+    /// `None` where every stream goes to the console unchanged.
+    pub console: Option<Console>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Rendezvous {
+    Alone,
+    /// Each node knows its rank.
+    Static,
+    /// c10d: the nodes get their ranks when they have met.
+    Dynamic(Dynamic),
+}
+
+#[derive(Debug, Clone)]
+pub struct Dynamic {
+    pub range: Option<SizeRange>,
+    /// Whether this node is the one at the endpoint, if the user has said so.
+    pub is_host: Option<bool>,
+    /// `--local-addr`, by which the node is sorted in place of its name.
+    pub local_addr: Option<String>,
+}
+
 impl Config {
     pub fn status_file(&self) -> Option<&PathBuf> {
         self.watch.as_ref()?.status_file.as_ref()
@@ -131,6 +158,15 @@ impl Config {
 
     pub fn assigns_ranks(&self) -> bool {
         self.link.as_ref().is_some_and(|link| link.assigns_ranks)
+    }
+
+    pub fn rendezvous(&self) -> &Rendezvous {
+        self.torchrun.as_ref().map_or(&Rendezvous::Alone, |torchrun| &torchrun.rendezvous)
+    }
+
+    /// Whether the nodes meet as torchrun's do, and so may have different numbers of workers.
+    pub fn sums_workers(&self) -> bool {
+        !matches!(self.rendezvous(), Rendezvous::Alone)
     }
 
     pub fn observes(&self) -> bool {

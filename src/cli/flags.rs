@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use log::LevelFilter;
 
-use super::config::{Action, MetricsAddress};
-use super::torchrun::TorchrunConfig;
+use super::config::{Action, MetricsAddress, TorchrunConfig};
 use crate::base::signal::Signal;
 use crate::plan::PlanOptions;
 use crate::supervisor::{HangLimit, StopPolicy};

@@ -4,6 +4,7 @@ mod command;
 mod command_line;
 pub mod config;
 mod conflicts;
+mod console;
 mod flags;
 pub mod help;
 mod inits;

@@ -121,12 +121,18 @@ fn watch(flags: &Flags, wants_link: bool, watches_for_hangs: bool) -> Option<Wat
         || flags.torchrun.as_ref().is_some_and(|torchrun| torchrun.console.is_some())
         || recovery.status_file.is_some()
         || events(flags).is_some();
-    is_wanted.then(|| WatchConfig { status_file: recovery.status_file.clone(), observes })
+    if !is_wanted {
+        return None;
+    }
+    Some(WatchConfig { status_file: recovery.status_file.clone(), observes })
 }
 
 fn output(flags: &Flags, is_watched: bool) -> Option<OutputConfig> {
     let recovery = &flags.recovery;
-    (is_watched || flags.label).then(|| OutputConfig {
+    if !is_watched && !flags.label {
+        return None;
+    }
+    Some(OutputConfig {
         label: flags.label,
         progress: recovery.progress.clone(),
         log_dir: recovery.log_dir.clone(),

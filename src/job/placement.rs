@@ -42,14 +42,20 @@ impl Placement {
                 first_role_rank: *role_size,
                 role_world_size: 0,
             });
-            world_size += share.workers;
-            *role_size += share.workers;
+            world_size = share.workers.saturating_add(world_size);
+            *role_size = share.workers.saturating_add(*role_size);
         }
         for (placement, share) in placements.iter_mut().zip(shares) {
             placement.world_size = world_size;
             placement.role_world_size = role_sizes[share.role];
         }
         placements
+    }
+
+    /// Roles don't count, since people name them after the host, which a replacement changes.
+    pub fn has_ranks_of(&self, other: &Self) -> bool {
+        let ranks = |it: &Self| (it.nodes, it.first_rank, it.workers, it.world_size);
+        ranks(self) == ranks(other)
     }
 }
 

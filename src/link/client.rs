@@ -11,6 +11,8 @@ use super::trust::{Nonces, Side};
 use super::wire::{self, Decoder};
 use crate::base::error::Error;
 use crate::base::node::Node;
+use crate::job::Placement;
+use crate::supervisor::Level;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -22,6 +24,9 @@ pub struct Client {
     decoder: Decoder,
     nonces: Nonces,
     redial_pause: Duration,
+    /// What the hub has given this node, for the next greeting.
+    placement: Option<Placement>,
+    warned_of_being_spare: bool,
     effects: VecDeque<Effect>,
 }
 
@@ -79,6 +84,8 @@ impl Client {
             decoder: Decoder::default(),
             nonces: Nonces::new(&config.seed, connection as u8),
             redial_pause: SHORTEST_PAUSE,
+            placement: None,
+            warned_of_being_spare: false,
             effects: VecDeque::new(),
             config,
         }
@@ -142,6 +149,10 @@ impl Client {
             command_hash: config.command_hash,
             options: config.options.clone(),
             memory,
+            role: config.agenda.role.clone(),
+            placement: self.placement,
+            local_addr: config.agenda.local_addr.clone(),
+            is_check: config.agenda.inventory.is_some(),
         };
         self.state = State::AwaitingWelcome { nonces, deadline: now + GREETING_TIMEOUT };
         self.send(&ToHub::Hello(Box::new(hello)));
@@ -177,6 +188,9 @@ impl Client {
             (State::AwaitingWelcome { .. }, answer) => self.on_answer(now, answer),
             (State::Up { last_heard }, message) => {
                 *last_heard = now;
+                if let ToMember::Placement(placement) = message {
+                    self.placement.get_or_insert(placement);
+                }
                 News::Message(message)
             }
             _ => self.hang_up(now, "what answers there spoke out of turn".into()),
@@ -188,6 +202,9 @@ impl Client {
             ToMember::Welcome { proof, index, options } if self.is_proved(&proof) => {
                 self.state = State::Up { last_heard: now };
                 self.redial_pause = SHORTEST_PAUSE;
+                if let Some(inventory) = self.config.agenda.inventory.clone() {
+                    self.send(&ToHub::Inventory(inventory));
+                }
                 News::Welcomed { index, options }
             }
             ToMember::Queued { proof } if self.is_proved(&proof) => {
@@ -195,6 +212,13 @@ impl Client {
                     *deadline = now + LOST_AFTER;
                 }
                 self.send(&ToHub::Pong(0));
+                News::Queued
+            }
+            ToMember::Spare { proof } if self.is_proved(&proof) => {
+                if !std::mem::replace(&mut self.warned_of_being_spare, true) {
+                    let line = "the job has all its nodes, so this one waits as a spare";
+                    self.effects.push_back(Effect::Log(Level::Warn, line.to_owned()));
+                }
                 News::Queued
             }
             ToMember::Refusal(Refusal::Conflict { proof, error }) if self.is_proved(&proof) => {
@@ -209,7 +233,7 @@ impl Client {
                 News::DialledItself
             }
             ToMember::Refusal(Refusal::OtherJob) => {
-                let cure = "give each job a --link-port of its own, or all nodes one --link-name";
+                let cure = self.config.agenda.cures.other_job;
                 self.turn_from(now, "belongs to another job", cure)
             }
             ToMember::Refusal(Refusal::WrongToken) | ToMember::Welcome { .. } => {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::messages::{RecoveryOptions, Shape};
+use super::messages::{Inventory, RecoveryOptions, Shape};
 use super::trust::Key;
 use crate::base::error::Error;
 use crate::base::node::Node;
@@ -21,6 +21,7 @@ pub const CANNOT_TELL: &str = "no progress within reach (--hang-timeout), but wi
                                trainit can't tell whether the job hangs, and ends no worker until \
                                --wait-peers has passed";
 
+#[derive(Clone)]
 pub struct Config {
     /// Empty if neither a platform nor `--link-name` names the job.
     pub job: String,
@@ -40,6 +41,56 @@ pub struct Config {
     pub join_timeout: Duration,
     pub policy: Policy,
     pub options: RecoveryOptions,
+    pub agenda: Agenda,
+}
+
+/// What the nodes settle when they meet. By default that is nothing.
+#[derive(Clone, Default)]
+pub struct Agenda {
+    /// torchrun's `--role`. With one, the nodes' workers are summed, and may differ in number.
+    pub role: Option<String>,
+    /// torchrun's `--local-addr`.
+    pub local_addr: Option<String>,
+    /// Set where `Shape::trainers` is only the most that may join.
+    pub range: Option<SizeRange>,
+    /// Set under `--check`.
+    pub inventory: Option<Inventory>,
+    pub cures: Cures,
+}
+
+/// `--nnodes MIN:MAX`.
+#[derive(Debug, Clone, Copy)]
+pub struct SizeRange {
+    pub fewest: usize,
+    /// How long the others may still join once there are that many.
+    pub last_call: Duration,
+}
+
+/// What to do about nodes that can't meet, in the flags that the user wrote.
+#[derive(Clone)]
+pub struct Cures {
+    pub other_size: &'static str,
+    pub same_rank: &'static str,
+    pub other_job: &'static str,
+    pub port_in_use: &'static str,
+    /// The option that says how long to wait.
+    pub timeout_option: &'static str,
+    pub never_came: String,
+}
+
+impl Default for Cures {
+    fn default() -> Self {
+        Self {
+            other_size: "give every node the same --num-nodes or --hosts",
+            same_rank: "give each node its own --node-rank (TRAINIT_NODE_RANK)",
+            other_job: "give each job a --link-port of its own, or all nodes one --link-name",
+            port_in_use: "give all nodes another --link-port",
+            timeout_option: "--wait-peers",
+            never_came: "check that each node has started and can reach node 0's port, or wait \
+                         longer"
+                .to_owned(),
+        }
+    }
 }
 
 /// Whether this node listens.
@@ -59,6 +110,13 @@ impl Config {
 
     pub fn is_small_job(&self) -> bool {
         self.shape.trainers + self.shape.servers + self.shape.evaluators <= SMALL_JOB
+    }
+
+    pub fn never_came(&self, awaited: &str, waited: Duration) -> Error {
+        let Cures { timeout_option, never_came, .. } = &self.agenda.cures;
+        let waited = text::duration(waited);
+        let problem = format!("after {waited} ({timeout_option}) the job still lacks {awaited}");
+        Error::new(problem, never_came)
     }
 }
 

@@ -1,5 +1,5 @@
 //! What the nodes say to each other. Each side sends its state, not events, so a reconnection
-//! needs no history. No message can carry a command or a variable.
+//! needs no history. No message can carry a command, or a variable to set.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::Error;
 use crate::base::node::Node;
+use crate::job::Placement;
 use crate::supervisor::judge::Budget;
 use crate::supervisor::verdict::{CauseKind, Next, NodeReport, Notice, Verdict};
 use crate::supervisor::{JobProgress, Signs, StopRequest, WorkerView};
@@ -19,6 +20,8 @@ pub const VERSION: u32 = 2;
 
 /// The value of each recovery option that a node was given, by the option's name.
 pub type RecoveryOptions = BTreeMap<String, String>;
+/// What `--check` compares: each value under the name that a message gives it.
+pub type Inventory = BTreeMap<String, String>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub enum ToHub {
@@ -33,6 +36,7 @@ pub enum ToHub {
     StacksWanted,
     /// The answer to `TakeStacks`.
     Stacks(StackGroups),
+    Inventory(Inventory),
     Pong(u64),
 }
 
@@ -47,6 +51,10 @@ pub enum ToMember {
     Queued {
         proof: String,
     },
+    /// Follows `Queued` where the job has all its nodes.
+    Spare {
+        proof: String,
+    },
     Welcome {
         proof: String,
         index: usize,
@@ -58,6 +66,10 @@ pub enum ToMember {
     TakeStacks,
     /// The answer to `StacksWanted`.
     Stacks(StackGroups),
+    /// Comes once every node has told its number of workers.
+    Placement(Placement),
+    /// Comes once every node has sent its `Inventory`.
+    Differences(Vec<Difference>),
     Ping(u64),
 }
 
@@ -74,6 +86,22 @@ pub struct Hello {
     pub options: RecoveryOptions,
     /// Set if this trainit has been part of a run.
     pub memory: Option<Memory>,
+    /// torchrun's `--role`. A node that gives one waits for a `Placement`.
+    pub role: Option<String>,
+    /// The one that this trainit has had, perhaps from an earlier node 0.
+    pub placement: Option<Placement>,
+    /// torchrun's `--local-addr`, by which the node is sorted in place of its host's name.
+    pub local_addr: Option<String>,
+    /// This is `trainit --check`, which is part of no run.
+    #[serde(default)]
+    pub is_check: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Difference {
+    pub subject: String,
+    /// Which nodes have which value.
+    pub text: String,
 }
 
 /// What all nodes must agree on.

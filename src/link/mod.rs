@@ -18,20 +18,40 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use client::{Client, News};
-pub use config::{Config, Part, TOKEN_VARIABLE};
-pub use events::{Connection, Effect, Event, FIRST_ACCEPTED, Fault, Task};
-use events::{OWN, PROBE};
+pub use config::{Agenda, Config, Cures, Part, SizeRange, TOKEN_VARIABLE};
+use events::PROBE;
+pub use events::{Connection, Effect, Event, FIRST_ACCEPTED, Fault, OWN, Task};
 use follower::{Follower, Output};
 use hub::Hub;
-use messages::Roster;
+use messages::{Difference, Roster, ToMember};
 use probe::DuplicateProbe;
 
+use crate::base::node::Node;
+use crate::job::Placement;
 use crate::supervisor::Supervisor;
 use crate::training::stack_groups::StackGroups;
 
 pub struct Link {
     follower: Follower,
     end: End,
+    settled: Settled,
+}
+
+/// What has come of the `Agenda`.
+#[derive(Default)]
+struct Settled {
+    placement: Option<Placement>,
+    differences: Option<Vec<Difference>>,
+}
+
+impl Settled {
+    fn note(&mut self, message: &ToMember) {
+        match message {
+            ToMember::Placement(placement) => self.placement = Some(*placement),
+            ToMember::Differences(differences) => self.differences = Some(differences.clone()),
+            _ => {}
+        }
+    }
 }
 
 /// This node's end of the star.
@@ -51,7 +71,7 @@ impl Link {
             },
             Part::Member | Part::Displaced(_) => End::Spoke(Client::new(now, config, OWN)),
         };
-        Self { follower, end }
+        Self { follower, end, settled: Settled::default() }
     }
 
     pub fn handle(&mut self, now: Instant, event: Event) {
@@ -60,6 +80,9 @@ impl Link {
             End::Spoke(client) => {
                 let mut news = client.handle(now, event);
                 while let Some(item) = news.take().or_else(|| client.poll_news(now)) {
+                    if let News::Message(message) = &item {
+                        self.settled.note(message);
+                    }
                     if let News::Challenged(nonce) = item {
                         let (node, memory) = self.follower.introduction(now);
                         client.greet(now, nonce, node, memory);
@@ -118,6 +141,7 @@ impl Link {
                         }
                         return probe.client.poll_effect();
                     };
+                    self.settled.note(&message);
                     self.follower.on_news(now, News::Message(message));
                 }
             }
@@ -152,6 +176,23 @@ impl Link {
 
     pub fn index(&self) -> Option<usize> {
         self.follower.node.index
+    }
+
+    pub fn placement(&self) -> Option<Placement> {
+        self.settled.placement
+    }
+
+    /// `None` until all nodes have been compared.
+    pub fn differences(&self) -> Option<&[Difference]> {
+        self.settled.differences.as_deref()
+    }
+
+    /// The nodes that this one has a connection to.
+    pub fn neighbours(&self) -> Vec<(Connection, Node)> {
+        match &self.end {
+            End::Centre { hub, .. } => hub.members(),
+            End::Spoke(_) => vec![(OWN, Node { index: Some(0), ..Node::default() })],
+        }
     }
 
     pub fn roster(&self, now: Instant) -> Option<Roster> {

@@ -7,18 +7,19 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Instant;
 
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, SockaddrStorage};
 
-use super::{SignalSource, logging, spawner};
+use super::exit_barrier::ExitBarrier;
+use super::knock::{self, Caller};
+use super::{logging, spawner};
 use crate::base::error::{Error, Result, describe};
 use crate::host::resolver::Lookups;
 use crate::job::address;
 use crate::link::{self, Config, Connection, Effect, Event, Fault, Link, Part, Task, wire};
-use crate::report::Report;
-use crate::supervisor::{Order, Outcome, Supervisor};
+use crate::supervisor::Supervisor;
 use crate::sys::sockets::listen_everywhere;
-use crate::sys::wait;
 
 const LISTENER: u64 = u64::MAX;
 /// One wake-up handles no more, so that a flood can't delay a signal.
@@ -33,27 +34,53 @@ const FILES_PER_WORKER: u64 = 6;
 pub struct Endpoint {
     pub host: String,
     pub port: u16,
+    /// The port is the coordinator's own, which the workers get once the nodes have met.
+    pub is_borrowed: bool,
+    /// Node 0 may call itself 127.0.0.1 while the others use its address, as torchrun allows.
+    pub listens_everywhere: bool,
 }
 
 pub struct Listener(TcpListener);
 
 impl Listener {
     /// On every address, unless the job is all on this machine's loopback.
-    pub fn bind(Endpoint { host, port }: &Endpoint) -> io::Result<Self> {
-        let listener = match address::ip(host).filter(IpAddr::is_loopback) {
-            Some(ip) => TcpListener::bind((ip, *port)),
-            None => listen_everywhere(*port),
+    pub fn bind(endpoint: &Endpoint) -> io::Result<Self> {
+        let listener = match address::ip(&endpoint.host) {
+            Some(ip) if ip.is_loopback() && !endpoint.listens_everywhere => {
+                TcpListener::bind((ip, endpoint.port))
+            }
+            _ => listen_everywhere(endpoint.port),
         }?;
         // Thousands of nodes start at once.
         socket::listen(&listener, Backlog::MAXALLOWABLE)?;
         listener.set_nonblocking(true)?;
         Ok(Self(listener))
     }
+
+    pub(super) fn has_caller(&self) -> bool {
+        poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
 }
 
 enum Socket {
     Resolving(Lookups),
-    Open { stream: TcpStream, unsent: Vec<u8>, is_watched_for_room: bool },
+    /// Accepted on a borrowed port. Nothing is sent until the caller has shown what it is.
+    AwaitingKnock {
+        stream: TcpStream,
+        heard: Vec<u8>,
+        unsent: Vec<u8>,
+    },
+    Open {
+        stream: TcpStream,
+        unsent: Vec<u8>,
+        is_watched_for_room: bool,
+    },
 }
 
 pub struct LinkDriver {
@@ -68,6 +95,9 @@ pub struct LinkDriver {
     buffer: Vec<u8>,
     /// What came up while only news was being sent.
     deferred: VecDeque<Task>,
+    /// On a borrowed port, PyTorch has called or answered in place of a trainit.
+    pub(super) has_found_pytorch: bool,
+    is_displaced: bool,
 }
 
 impl LinkDriver {
@@ -99,6 +129,8 @@ impl LinkDriver {
             )
         })?;
         Ok(Self {
+            has_found_pytorch: false,
+            is_displaced: matches!(part, Part::Displaced(_)),
             link: Link::new(Instant::now(), config, part),
             endpoint,
             epoll,
@@ -115,29 +147,20 @@ impl LinkDriver {
         self.epoll.0.as_fd()
     }
 
-    /// Runs the link alone until node 0 has given this node a rank.
-    pub fn await_rank(&mut self, signals: &mut SignalSource) -> Result<usize, Box<Report>> {
-        signals.listen();
-        loop {
-            let now = Instant::now();
-            self.handle(now, true);
-            while let Some(task) = self.carry_out_effects(now) {
-                if let Task::Order(Order::Verdict(verdict)) = task {
-                    return Err(Box::new(Outcome::from(verdict).into()));
-                }
-                self.deferred.push_back(task);
-            }
-            if let Some(rank) = self.link.index() {
-                return Ok(rank);
-            }
-            wait::until(
-                self.link.poll_timeout(),
-                &mut [self.fd(), signals.endings_fd()].map(wait::readable),
-            );
-            if let Some(signal) = signals.take_endings().pop() {
-                return Err(Report::stopped_before_start(signal).into());
+    /// Gives the coordinator's port to the workers, and keeps the connections for the job's end.
+    pub fn into_exit_barrier(mut self) -> ExitBarrier {
+        let mut connections = Vec::new();
+        for (connection, node) in self.link.neighbours() {
+            if let Some(Socket::Open { stream, .. }) = self.sockets.remove(&connection) {
+                connections.push((node, stream));
             }
         }
+        ExitBarrier::new(self.listener.is_some(), connections)
+    }
+
+    /// Keeps a task until there is a supervisor.
+    pub(super) fn defer(&mut self, task: Task) {
+        self.deferred.push_back(task);
     }
 
     /// What has arrived goes before any timeout, which it may well make void.
@@ -172,7 +195,7 @@ impl LinkDriver {
     }
 
     /// Goes up to the next effect that is for the rest of this node.
-    fn carry_out_effects(&mut self, now: Instant) -> Option<Task> {
+    pub(super) fn carry_out_effects(&mut self, now: Instant) -> Option<Task> {
         loop {
             match self.link.poll_effect(now)? {
                 Effect::Task(task) => return Some(task),
@@ -217,10 +240,12 @@ impl LinkDriver {
         stream.set_nodelay(true)?;
         self.epoll.add(&stream, EpollEvent::new(EpollFlags::EPOLLIN, connection))?;
         self.close(connection);
-        self.sockets.insert(
-            connection,
-            Socket::Open { stream, unsent: Vec::new(), is_watched_for_room: false },
-        );
+        let socket = if self.endpoint.is_borrowed && connection >= link::FIRST_ACCEPTED {
+            Socket::AwaitingKnock { stream, heard: Vec::new(), unsent: Vec::new() }
+        } else {
+            Socket::Open { stream, unsent: Vec::new(), is_watched_for_room: false }
+        };
+        self.sockets.insert(connection, socket);
         Ok(())
     }
 
@@ -254,7 +279,34 @@ impl LinkDriver {
         if stream.local_addr()? == target {
             return Err(Errno::ECONNREFUSED.into());
         }
-        self.register(connection, stream)
+        self.register(connection, stream)?;
+        if self.endpoint.is_borrowed {
+            self.send(connection, &knock::bytes())?;
+        }
+        Ok(())
+    }
+
+    fn hear_knock(&mut self, connection: Connection) -> io::Result<()> {
+        let Some(Socket::AwaitingKnock { stream, heard, .. }) = self.sockets.get_mut(&connection)
+        else {
+            return Ok(());
+        };
+        let count = read(stream, &mut self.buffer)?;
+        heard.extend_from_slice(&self.buffer[..count]);
+        match knock::caller(heard) {
+            Caller::Unknown => {}
+            Caller::PyTorch => self.has_found_pytorch = true,
+            Caller::Other => return Err(io::Error::other("it is no trainit")),
+            Caller::Trainit => {
+                if let Some(Socket::AwaitingKnock { stream, unsent, .. }) =
+                    self.sockets.remove(&connection)
+                {
+                    let socket = Socket::Open { stream, unsent, is_watched_for_room: false };
+                    self.sockets.insert(connection, socket);
+                }
+            }
+        }
+        self.send(connection, &[])
     }
 
     fn serve(&mut self, now: Instant, connection: Connection) -> io::Result<()> {
@@ -267,18 +319,17 @@ impl LinkDriver {
                 let ip = self.dials.checked_rem(found.len()).map(|place| found[place]);
                 self.connect(connection, ip.ok_or(io::Error::other("the name does not resolve"))?)
             }
+            Some(Socket::AwaitingKnock { .. }) => self.hear_knock(connection),
             Some(Socket::Open { stream, .. }) => {
-                match stream.read(&mut self.buffer) {
-                    Ok(0) => return Err(io::Error::other("the connection was closed")),
-                    Ok(count) => {
-                        self.link.handle(now, Event::Received(connection, &self.buffer[..count]))
-                    }
-                    Err(error)
-                        if matches!(
-                            error.kind(),
-                            ErrorKind::WouldBlock | ErrorKind::Interrupted
-                        ) => {}
-                    Err(error) => return Err(error),
+                let count = read(stream, &mut self.buffer)?;
+                let bytes = &self.buffer[..count];
+                if self.endpoint.is_borrowed && knock::is_answer_of_store(bytes) {
+                    // The store that node 0 finds is another job's, since its own has yet to open.
+                    self.has_found_pytorch |= connection == link::OWN && !self.is_displaced;
+                    return Err(io::Error::other("PyTorch's store answers there"));
+                }
+                if count > 0 {
+                    self.link.handle(now, Event::Received(connection, bytes));
                 }
                 self.send(connection, &[])
             }
@@ -286,10 +337,15 @@ impl LinkDriver {
     }
 
     fn send(&mut self, connection: Connection, frame: &[u8]) -> io::Result<()> {
-        let Some(Socket::Open { stream, unsent, is_watched_for_room }) =
-            self.sockets.get_mut(&connection)
-        else {
-            return Ok(());
+        let (stream, unsent, is_watched_for_room) = match self.sockets.get_mut(&connection) {
+            Some(Socket::Open { stream, unsent, is_watched_for_room }) => {
+                (stream, unsent, is_watched_for_room)
+            }
+            Some(Socket::AwaitingKnock { unsent, .. }) => {
+                unsent.extend_from_slice(frame);
+                return Ok(());
+            }
+            Some(Socket::Resolving(_)) | None => return Ok(()),
         };
         unsent.extend_from_slice(frame);
         if !unsent.is_empty() {
@@ -297,6 +353,7 @@ impl LinkDriver {
                 Ok(count) => *unsent = unsent.split_off(count),
                 Err(error)
                     if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
+                Err(error) if error.kind() == ErrorKind::ConnectionRefused => return Err(error),
                 // What the peer said before it left is still to be read, and then its end shows.
                 Err(_) => unsent.clear(),
             }
@@ -326,9 +383,22 @@ impl LinkDriver {
     fn close(&mut self, connection: Connection) {
         let _ = match self.sockets.remove(&connection) {
             Some(Socket::Resolving(lookups)) => self.epoll.delete(&lookups),
-            Some(Socket::Open { stream, .. }) => self.epoll.delete(&stream),
+            Some(Socket::Open { stream, .. } | Socket::AwaitingKnock { stream, .. }) => {
+                self.epoll.delete(&stream)
+            }
             None => Ok(()),
         };
+    }
+}
+
+/// Returns 0 if nothing has come.
+fn read(stream: &mut TcpStream, buffer: &mut [u8]) -> io::Result<usize> {
+    match stream.read(buffer) {
+        Ok(0) => Err(io::Error::other("the connection was closed")),
+        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
+            Ok(0)
+        }
+        result => result,
     }
 }
 

@@ -9,9 +9,6 @@ use std::path::Path;
 
 use super::layers::sources;
 
-/// Circles that are yet to be broken.
-const KNOWN_CIRCLES: &[&str] = &["cli: command config flags parse spec table torchrun values"];
-
 /// A path such as `crate::cli::table`, without the `crate`.
 type ModulePath = Vec<String>;
 /// The code of each file, by its module.
@@ -167,7 +164,7 @@ fn no_files_of_a_folder_import_each_other_in_a_circle() {
             modules.insert(module_of(file), fs::read_to_string(&path).unwrap());
         }
     }
-    assert_eq!(circles(&modules), KNOWN_CIRCLES);
+    assert_eq!(circles(&modules), Vec::<String>::new());
 }
 
 #[test]

@@ -48,6 +48,7 @@ impl Subject {
             command_hash: 1,
             policy: policy.clone(),
             options: Default::default(),
+            agenda: Default::default(),
         };
         let surroundings = Surroundings { is_pid_1: true, node, ..Surroundings::default() };
         let supervisor = Supervisor::new(now, policy, surroundings, vec![WorkerSpec::default()]);

@@ -1,5 +1,7 @@
 //! torchrun's command line. The end-to-end tests compare it with the real one.
 
+mod rendezvous;
+
 use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};

@@ -15,10 +15,9 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use flags::CommandLine;
-pub use logs::Console;
-pub use rendezvous::{Dynamic, Rendezvous};
 use translation::{DEFAULT, Translation};
 
+use super::config::TorchrunConfig;
 use super::flags::Flags;
 use super::spec::{Given, Variable};
 use crate::base::env::Environment;
@@ -57,14 +56,6 @@ const IGNORED: [(&str, &str); 4] = [
     ("duplicate-stdout-filters", ""),
     ("duplicate-stderr-filters", ""),
 ];
-
-/// What torchrun's flags ask for and none of trainit's own can say.
-#[derive(Debug, Clone)]
-pub struct TorchrunConfig {
-    pub rendezvous: Rendezvous,
-    /// `None` where every stream goes to the console unchanged.
-    pub console: Option<Console>,
-}
 
 /// Returns the flags of trainit that say the same, and puts the rest into `options`.
 pub fn translate(
@@ -146,7 +137,8 @@ fn pass_equivalents(line: &CommandLine, host: &Host, translation: &mut Translati
 
 fn warn_of_ignored(line: &CommandLine, translation: &mut Translation) {
     for (long, harmless) in IGNORED {
-        if let Some(input) = line.get(long).filter(|input| input.text != harmless)
+        if let Some(input) = line.get(long)
+            && input.text != harmless
             && let Some(flag) = flags::find(&format!("--{long}"))
         {
             translation.warn(format!("{} has no effect; {}", input.name, flag.instead));

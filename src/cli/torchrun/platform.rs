@@ -9,7 +9,8 @@ pub fn compare(host: &Host, has_nnodes: bool, translation: &mut Translation) {
     let Ok(detection) = detect::detect(host, &DetectOptions::default(), &[], None) else { return };
     let job = detection.job;
     translation.warnings.extend(several_launchers(&job, host));
-    if let Some(nodes) = job.num_nodes.filter(|nodes| nodes.value > 1)
+    if let Some(nodes) = job.num_nodes
+        && nodes.value > 1
         && !has_nnodes
     {
         translation.warn(format!(
@@ -30,7 +31,10 @@ fn several_launchers(job: &Job, host: &Host) -> Option<String> {
         return None;
     };
     let launcher = &job.started_by.as_ref()?.name;
-    let tasks = job.local_size.get().filter(|tasks| *tasks > 1)?;
+    let tasks = job.local_size.get()?;
+    if tasks == 1 {
+        return None;
+    }
     Some(format!(
         "{launcher} started {tasks} tasks on this host, and each counts as a node and starts \
          workers of its own on the same GPUs; {cure}"

@@ -7,8 +7,10 @@ use super::flags::CommandLine;
 use super::translation::{DEFAULT, Translation};
 use crate::base::error::{Error, Result, describe};
 use crate::base::limits;
+use crate::cli::config::{Dynamic, Rendezvous};
 use crate::cli::values;
 use crate::job::Input;
+use crate::link::SizeRange;
 use crate::sys::files::unique_suffix;
 
 const LOOPBACK: &str = "127.0.0.1";
@@ -17,27 +19,6 @@ const C10D_PORT: &str = "29400";
 const DEFAULT_LAST_CALL: Duration = Duration::from_secs(30);
 const DEFAULT_JOIN_TIMEOUT: Duration = Duration::from_secs(600);
 const RUN_THE_REAL_ONE: &str = "run PyTorch's own: trainit python -m torch.distributed.run ...";
-
-#[derive(Debug, Clone)]
-pub enum Rendezvous {
-    Alone,
-    /// Each node knows its rank.
-    Static,
-    /// c10d: the nodes get their ranks when they have met.
-    Dynamic(Dynamic),
-}
-
-#[derive(Debug, Clone)]
-pub struct Dynamic {
-    /// The `MIN` of `--nnodes MIN:MAX`.
-    pub fewest_nodes: usize,
-    /// How long the others may still join once there are that many.
-    pub last_call: Duration,
-    /// Whether this node is the one at the endpoint, if the user has said so.
-    pub is_host: Option<bool>,
-    /// `--local-addr`, by which the node is sorted in place of its name.
-    pub local_addr: Option<String>,
-}
 
 /// `--nnodes`.
 struct Size {
@@ -193,9 +174,13 @@ fn with_assigned_ranks(
         translation.pass("wait-peers", &timeout);
     }
     let last_call = setting(line, "last_call_timeout").as_ref().map(seconds).transpose()?;
+    let mut range = None;
+    if size.fewest < size.most {
+        let last_call = last_call.unwrap_or(DEFAULT_LAST_CALL);
+        range = Some(SizeRange { fewest: size.fewest, last_call });
+    }
     Ok(Rendezvous::Dynamic(Dynamic {
-        fewest_nodes: size.fewest,
-        last_call: last_call.unwrap_or(DEFAULT_LAST_CALL),
+        range,
         is_host: setting(line, "is_host").as_ref().map(Input::boolean).transpose()?,
         local_addr: line.get("local-addr").map(|address| address.text.clone()),
     }))

@@ -39,7 +39,12 @@ impl Hub {
         if self.comes_for_next_run(&hello) {
             return self.refuse(now, connection, Refusal::TryAgain);
         }
-        if hello.job != config.job {
+        let is_check = config.agenda.inventory.is_some();
+        // A script may start the job as soon as its own node's check has ended.
+        if is_check && !hello.is_check {
+            return self.refuse(now, connection, Refusal::TryAgain);
+        }
+        if hello.job != config.job || hello.is_check != is_check {
             return self.refuse(now, connection, Refusal::OtherJob);
         }
         hello.node.host = text::shorten(&hello.node.host, limits::HOST_NAME_BYTES);
@@ -83,8 +88,7 @@ impl Hub {
         for peer in self.peers.claimants(id, serial) {
             let (holder, host) = (&self.slots[&id].node, &peer.hello.node.host);
             let problem = format!("two nodes claim one rank: {holder}, and another on {host}");
-            let cure = "give each node its own --node-rank (TRAINIT_NODE_RANK)";
-            self.turn_away(now, peer, Error::new(problem, cure));
+            self.turn_away(now, peer, Error::new(problem, self.config.agenda.cures.same_rank));
         }
     }
 
@@ -114,7 +118,10 @@ impl Hub {
         if (own.trainers, own.servers) != (other.trainers, other.servers) || !is_in_range {
             let (its, ours) = (size(other), size(own));
             let problem = format!("{node} says that the job has {its}, but {first} says {ours}");
-            return Some(Error::new(problem, "give every node the same --num-nodes or --hosts"));
+            return Some(Error::new(problem, self.config.agenda.cures.other_size));
+        }
+        if self.config.agenda.role.is_some() {
+            return self.misfit(hello);
         }
         let (its, ours) = other.workers.zip(own.workers).filter(|(its, ours)| its != ours)?;
         Some(Error::new(
@@ -143,7 +150,7 @@ impl Hub {
             self.disconnect(now, earlier, None);
         }
         self.give_slot(now, &hello, id);
-        if let Some(memory) = hello.memory {
+        if let Some(memory) = hello.memory.clone() {
             self.recall(now, memory);
         }
         let slot = self.slots.entry(id).or_default();
@@ -155,6 +162,7 @@ impl Hub {
         let options = self.config.options.clone();
         self.send(connection, ToMember::Welcome { proof, index: id.1, options });
         self.send(connection, self.job_state());
+        self.attend(connection, &hello, id);
         // This node has missed the ping that the hub may be waiting on.
         if self.phase.is_confirming_hang() {
             self.send(connection, ToMember::Ping(self.serial));

@@ -3,6 +3,8 @@
 //! This file hears the nodes and tells them the job's state. `transitions.rs` changes the phase.
 
 mod admission;
+mod comparison;
+mod meeting;
 mod peers;
 mod phases;
 mod ranks;
@@ -17,6 +19,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Instant;
 
+use meeting::Meeting;
 use peers::Peers;
 use phases::Phase;
 use slot::{Contact, Holder, NODE_0, NodeSlot, SlotId};
@@ -26,7 +29,7 @@ use super::config::Config;
 use super::events::{Connection, Effect, Event, OWN, Task};
 use super::messages::{JobPhase, JobState, Run, ToHub, ToMember};
 use super::wire::{self, Frame};
-use crate::base::node::NodeRole;
+use crate::base::node::{Node, NodeRole};
 use crate::supervisor::judge::Judge;
 use crate::supervisor::verdict::Verdict;
 use crate::supervisor::{Alert, Level, WorkerView};
@@ -43,6 +46,7 @@ pub struct Hub {
     verdict: Option<Verdict>,
     slots: BTreeMap<SlotId, NodeSlot>,
     peers: Peers,
+    meeting: Option<Meeting>,
     /// Numbers pings, and the order in which nodes noticed something.
     serial: u64,
     /// Whether something has happened that may allow the next step.
@@ -73,6 +77,7 @@ impl Hub {
             verdict: None,
             slots,
             peers: Peers::new(now, &config, max_unauthenticated),
+            meeting: Meeting::new(now, &config),
             serial: 0,
             has_news: false,
             roster_due: None,
@@ -108,11 +113,14 @@ impl Hub {
 
     pub fn poll_effect(&mut self, now: Instant) -> Option<Effect> {
         while self.effects.is_empty() && std::mem::take(&mut self.has_news) {
-            self.assign_ranks(now);
+            self.advance_meeting(now);
             self.advance(now);
             self.finish_stacks_round(now);
             if self.roster_due.take_if(|time| now >= *time).is_some() {
-                self.broadcast(ToMember::Roster(self.roster(now)));
+                let mut roster = self.roster(now);
+                // No node is ready during the meeting, but only the absent ones hold it up.
+                roster.awaited = self.absent_from_meeting().unwrap_or(roster.awaited);
+                self.broadcast(ToMember::Roster(roster));
             }
         }
         self.effects.pop_front()
@@ -125,7 +133,13 @@ impl Hub {
     pub fn poll_timeout(&self) -> Option<Instant> {
         let stacks = self.stacks_round.as_ref().map(|round| round.deadline);
         let times = [self.phase_timeout(), self.roster_due, stacks, Some(self.peers.timeout())];
-        times.into_iter().flatten().min()
+        times.into_iter().chain([self.meeting_timeout()]).flatten().min()
+    }
+
+    /// The other nodes that are connected.
+    pub fn members(&self) -> Vec<(Connection, Node)> {
+        let others = self.slots.values().skip(1);
+        others.filter_map(|slot| Some((slot.connection()?, slot.node.clone()))).collect()
     }
 
     /// Whether it is settled that this hub is the job's only one, or no longer matters.
@@ -171,6 +185,7 @@ impl Hub {
             }
             ToHub::StacksWanted => self.take_stacks(now, Some(id)),
             ToHub::Stacks(stacks) => self.note_stacks(id, stacks),
+            ToHub::Inventory(inventory) => self.note_inventory(id, inventory),
             ToHub::Pong(serial) => {
                 slot.last_pong = serial;
                 self.refuse_duplicates(now, id, serial);

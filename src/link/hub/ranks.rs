@@ -29,6 +29,9 @@ impl Hub {
             self.disconnect(now, connection, None);
         }
         self.send(peer.connection, ToMember::Queued { proof: peer.proof.clone() });
+        if self.trainers().all(NodeSlot::is_connected) {
+            self.send(peer.connection, ToMember::Spare { proof: peer.proof.clone() });
+        }
         self.peers.set_admission(now, peer.connection, Admission::Queued(peer));
         self.note_change(now);
     }
@@ -46,7 +49,7 @@ impl Hub {
         }
         let mut newcomers: Vec<_> = self.peers.queued().take(free.len()).cloned().collect();
         // Neighbours by name are often neighbours in the network, and every run numbers them alike.
-        newcomers.sort_by(|a, b| a.hello.node.host.cmp(&b.hello.node.host));
+        newcomers.sort_by(|a, b| name_of(a).cmp(name_of(b)));
         let mut assigned = Vec::new();
         let mut strange_hosts = Vec::new();
         for peer in newcomers {
@@ -59,6 +62,9 @@ impl Hub {
         assigned.extend(free.into_iter().map(index_of).zip(strange_hosts));
         for (index, peer) in assigned {
             self.on_claim(now, peer, (NodeRole::Trainer, index));
+        }
+        for peer in self.peers.queued().cloned().collect::<Vec<_>>() {
+            self.send(peer.connection, ToMember::Spare { proof: peer.proof });
         }
     }
 
@@ -74,6 +80,10 @@ impl Hub {
             self.refuse(now, peer.connection, refusal);
         }
     }
+}
+
+fn name_of(peer: &Authenticated) -> &str {
+    peer.hello.local_addr.as_ref().unwrap_or(&peer.hello.node.host)
 }
 
 fn index_of(slot: &NodeSlot) -> usize {

@@ -155,7 +155,9 @@ def console(random: Random) -> Options:
         "local-ranks-filter": ["0", "1", "0,2"],
         "log-dir": ["logs", "logs", "/dev/null"],
     }
-    return {flag: random.choice(values) for flag, values in choices.items() if random.random() < 0.3}
+    return {
+        flag: random.choice(values) for flag, values in choices.items() if random.random() < 0.3
+    }
 
 
 def extras(random: Random) -> Options:

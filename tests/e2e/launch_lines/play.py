@@ -22,7 +22,7 @@ from torch.distributed import run as torchrun
 
 from launch_lines.compose import HOSTS, Job, Node
 
-DEADLINE_SECONDS = 60
+DEADLINE_SECONDS = int(os.environ.get("TRAINIT_E2E_DEADLINE", "60"))
 # How long a launcher gets to do what it shouldn't: to start or to leave before the others.
 TEMPTATION_SECONDS = 0.5
 

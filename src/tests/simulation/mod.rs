@@ -15,3 +15,13 @@ mod referee;
 mod scale;
 mod scenario;
 mod world;
+
+/// A mutation test needs only the first failure, and the test harness would run on after it.
+fn heed_fail_fast() {
+    if std::env::var_os("FAIL_FAST").is_some() {
+        std::panic::set_hook(Box::new(|panic| {
+            eprintln!("{panic}");
+            std::process::exit(1);
+        }));
+    }
+}

@@ -11,7 +11,7 @@ use std::fmt::Write;
 
 use super::generate::{self, Theme};
 use super::referee::{self, Rule};
-use super::world;
+use super::{heed_fail_fast, world};
 
 /// Each rule must have been put to the test in so many histories.
 const FEWEST_HISTORIES: usize = 10;
@@ -41,6 +41,7 @@ fn play_many(theme: Theme, count: u64, rules: &[Rule]) {
     if let Some(seed) = number_in("SEED") {
         return replay(theme, seed);
     }
+    heed_fail_fast();
     let first = number_in("PROPTEST_RNG_SEED").unwrap_or(0);
     let played = number_in("PROPTEST_CASES").unwrap_or(count);
     let mut tally = Tally::default();
@@ -53,6 +54,7 @@ fn play_many(theme: Theme, count: u64, rules: &[Rule]) {
             *tally.applied.entry(rule).or_default() += 1;
         }
         for (rule, _) in ruling.violations {
+            assert!(number_in("FAIL_FAST").is_none(), "{theme:?} breaks {rule:?} with SEED={seed}");
             let seeds = tally.broken.entry(rule).or_default();
             if seeds.last() != Some(&seed) {
                 seeds.push(seed);

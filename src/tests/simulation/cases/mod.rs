@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::history::{Blame, Ending, History, Launch};
 use super::scenario::{Incident, OnStop, Program, Scenario, Time, ms, seconds};
-use super::{referee, world};
+use super::{heed_fail_fast, referee, world};
 use crate::base::node::NodeRole;
 use crate::base::signal::Signal;
 
@@ -20,6 +20,7 @@ const TERM: Incident = Incident::Signal(Signal::TERM);
 /// Panics with the trace if trainit broke a rule. Any other failure prints the trace too.
 #[track_caller]
 fn play(scenario: &Scenario) -> History {
+    heed_fail_fast();
     let history = world::play(scenario);
     println!("{history}");
     assert_eq!(referee::judge(scenario, &history).violations, []);

@@ -32,7 +32,7 @@ pub struct Bench {
 
 type Part = fn(&Bench);
 
-const PARTS: [(&str, Part); 17] = [
+const PARTS: [(&str, Part); 19] = [
     ("start", inits::start),
     ("signal", inits::signal),
     ("reap", inits::reap),
@@ -46,6 +46,8 @@ const PARTS: [(&str, Part); 17] = [
     ("link", restart::four_nodes),
     ("nodes", restart::many_nodes),
     ("observer", observer::cost),
+    ("deadlock", observer::deadlock),
+    ("stacks", observer::stacks),
     ("status", waste::status_file),
     ("traffic", waste::traffic),
     ("stop", waste::stop),

@@ -21,7 +21,6 @@ use std::time::{Duration, Instant};
 use absence::Absence;
 use channel::{Channel, ConnectionId, Received};
 use folder::Folder;
-use log::warn;
 use nix::errno::Errno;
 use nix::sys::signal::kill;
 use round::Round;
@@ -45,19 +44,12 @@ const RECOUNT_REQUEST: u8 = b'r';
 const LAST_READS: usize = 16;
 
 pub struct Observers {
-    places: Vec<PathBuf>,
     periods: Periods,
-    installation: Installation,
+    folder: Folder,
     channel: Channel,
     survey: Survey,
     absence: Absence,
     attempt: Attempt,
-}
-
-enum Installation {
-    NotYet,
-    Installed(Folder),
-    Impossible,
 }
 
 #[derive(Default)]
@@ -83,9 +75,8 @@ impl Observers {
             )
         })?;
         Ok(Self {
-            places: places.to_vec(),
             periods: Periods::within(shortest_limit),
-            installation: Installation::NotYet,
+            folder: Folder::new(places),
             channel,
             survey: Survey::default(),
             absence: Absence::new(shortest_limit),
@@ -105,9 +96,8 @@ impl Observers {
         worker: usize,
         pythonpath: Option<&OsStr>,
     ) -> Vec<(&'static str, OsString)> {
-        self.install();
-        let Installation::Installed(folder) = &self.installation else { return Vec::new() };
-        let mut path = OsString::from(&folder.path);
+        let Some(folder) = self.folder.install() else { return Vec::new() };
+        let mut path = OsString::from(folder);
         // An empty entry would put the working directory on `sys.path`.
         if let Some(rest) = pythonpath.filter(|rest| !rest.is_empty()) {
             path.push(":");
@@ -116,22 +106,6 @@ impl Observers {
         let Channel { name, key, .. } = &self.channel;
         let settings = format!("{name},{key},{worker},{}", self.periods.report.as_millis());
         vec![("PYTHONPATH", path), (SETTINGS, settings.into())]
-    }
-
-    fn install(&mut self) {
-        match &self.installation {
-            Installation::Installed(folder) if folder.is_intact() => {}
-            Installation::Impossible => {}
-            _ => match Folder::create(&self.places) {
-                Some(folder) => self.installation = Installation::Installed(folder),
-                None => {
-                    warn!(
-                        "the workers get no observer, since no directory is writable; set TMPDIR"
-                    );
-                    self.installation = Installation::Impossible;
-                }
-            },
-        }
     }
 
     pub fn note_start(&mut self, worker: usize, pid: Pid) {
@@ -238,7 +212,7 @@ impl Observers {
                 tracker.note_usage(reading.time, reading.usage);
                 if let Some(python) = reading.python
                     && tracker.hello.is_none()
-                    && matches!(self.installation, Installation::Installed(_))
+                    && self.folder.is_installed()
                 {
                     self.absence.note_python(reading.time, tracker.worker(), python);
                 }

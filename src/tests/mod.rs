@@ -12,6 +12,7 @@ mod memory;
 mod process_tree;
 mod programs;
 mod setup;
+mod simulation;
 mod time_limit;
 mod torchrun;
 mod values;

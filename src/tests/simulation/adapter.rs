@@ -2,9 +2,9 @@
 //!
 //! No other file of the simulation knows their events, effects or options.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::history::{Blame, Ending, Fact, Launch, NodeId, Signalled, Verdict};
 use super::kernel::{Change, Kernel, Owner, Why};
@@ -14,13 +14,16 @@ use crate::base::error::Error;
 use crate::base::node::{Node, NodeRole};
 use crate::base::signal::Signal;
 use crate::link::messages::Shape;
-use crate::link::{self, Config, Link, Part};
+use crate::link::{self, Config, Fault, Link, Part, Task};
 use crate::process_tree::table::ProcessSnapshot;
 use crate::supervisor::verdict::{self, Cause, CauseKind};
 use crate::supervisor::{
-    Effect, Event, Order, Policy, Recipient, Recovery, Stage, Supervisor, Surroundings, WorkerSpec,
+    Alert, Collection, Complaint, Effect, Event, HangLimit, HangPolicy, Order, Outcome, Policy,
+    Recipient, RecoveryPolicy, RestartLimit, RestartPolicy, Stage, StopPolicy, Supervisor,
+    Surroundings, TrainingCheck, WorkerSpec,
 };
 use crate::training::evidence::{Evidence, WorkerOutput};
+use crate::training::saves::SaveSample;
 
 /// What can wake trainit.
 #[derive(Debug)]
@@ -47,6 +50,8 @@ pub struct Trainit {
     link: Option<Link>,
     /// How it ended, if that was before it had a rank.
     early_ending: Option<Ending>,
+    /// What the thread for saves and the observers have answered, which trainit reads later.
+    answers: VecDeque<Event>,
     attempt: u32,
     has_declared_hang: bool,
     /// The serials of the processes that have had SIGKILL.
@@ -63,29 +68,40 @@ pub struct Trainit {
 
 fn policy(scenario: &Scenario) -> Policy {
     let options = &scenario.options;
+    let restarts = RestartPolicy {
+        limit: RestartLimit::Count(options.max_restarts),
+        reset_after: options.restart_reset,
+        fatal_statuses: options.fatal_statuses.clone(),
+    };
+    let hangs = options.hang_timeout.map(|timeout| HangPolicy {
+        limit: HangLimit::Fixed(timeout),
+        start_timeout: Some(options.start_timeout).filter(|time| !time.is_zero()),
+    });
+    let is_watched = scenario.is_linked() || options.has_recovery();
     Policy {
-        target: options.target,
-        rewrites: options.rewrites.clone(),
-        grace: options.grace,
-        leftovers: options.leftovers,
-        stop_is_failure: scenario.is_linked() || options.has_recovery(),
-        recovery: Recovery {
-            max_restarts: options.max_restarts,
-            restart_reset: options.restart_reset,
-            fatal_statuses: options.fatal_statuses.clone(),
-            hang_timeout: options.hang_timeout,
-            start_timeout: options.start_timeout,
-            hook_timeout: options.hook_timeout,
-            is_linked: scenario.is_linked(),
+        stops: StopPolicy {
+            target: options.target,
+            rewrites: options.rewrites.clone(),
+            grace: options.grace,
+            leftovers: options.leftovers,
+            ..StopPolicy::default()
         },
+        recovery: RecoveryPolicy {
+            restarts: (options.max_restarts > 0).then_some(restarts),
+            hangs,
+        },
+        hook_timeout: options.hook_timeout,
+        is_linked: scenario.is_linked(),
+        checks_training: is_watched,
+        stop_is_failure: is_watched,
         ..Policy::default()
     }
 }
 
-fn link_config(scenario: &Scenario, launch: &Launch, node: Node, epoch: Instant) -> Config {
+fn link_config(scenario: &Scenario, launch: &Launch, node: Node) -> Config {
     let mut seed = [0; 32];
     seed[..size_of::<usize>()].copy_from_slice(&launch.id.to_le_bytes());
-    let _is_same_command = scenario.second_run == Some(SecondRun::SameCommand);
+    let is_same_command = scenario.second_run == Some(SecondRun::SameCommand);
     // Two runs of one script have the same name, and two jobs have not.
     let job = if scenario.second_run.is_some() { 0 } else { launch.run };
     Config {
@@ -102,8 +118,10 @@ fn link_config(scenario: &Scenario, launch: &Launch, node: Node, epoch: Instant)
         hosts: Rc::default(),
         address: "hub".to_owned(),
         join_timeout: WAIT_PEERS,
-        recovery: policy(scenario).recovery,
-        epoch: (epoch, Duration::ZERO),
+        command_hash: if is_same_command { 0 } else { launch.run.into() },
+        policy: policy(scenario),
+        options: Default::default(),
+        agenda: Default::default(),
     }
 }
 
@@ -123,11 +141,22 @@ fn translate(verdict: &verdict::Verdict) -> Verdict {
             let suspect = hang.suspect.as_ref();
             Blame::Hang { suspect: suspect.map(|it| (node_id(&it.node), it.standing.rank)) }
         }
-        Cause::Stopped { node, signal } => Blame::Stopped { node: node_id(node), signal: *signal },
+        Cause::Stopped { node, request } => {
+            Blame::Stopped { node: node_id(node), signal: request.signal }
+        }
         Cause::Lost { node, .. } => Blame::Lost { node: node_id(node) },
         Cause::Error(_) => Blame::Error,
     };
     Verdict { attempt: verdict.attempt, blame }
+}
+
+fn ending_of(outcome: &Outcome) -> Ending {
+    Ending {
+        status: outcome.status,
+        restarts: outcome.restarts,
+        verdict: outcome.verdict.as_ref().map(translate),
+        stop_signal: outcome.stop_signal(),
+    }
 }
 
 fn stderr_of(why: Option<&Why>) -> String {
@@ -147,9 +176,10 @@ impl Trainit {
         let node = Node { role: launch.role, index: launch.index, host };
         let mut link = None;
         if scenario.is_linked() {
-            let max_strangers = 2 * scenario.machines() + 8;
-            let part = if launch.machine == 0 { Part::Hub { max_strangers } } else { Part::Member };
-            let config = link_config(scenario, launch, node.clone(), epoch);
+            let max_unauthenticated = 2 * scenario.machines() + 8;
+            let part =
+                if launch.machine == 0 { Part::Hub { max_unauthenticated } } else { Part::Member };
+            let config = link_config(scenario, launch, node.clone());
             link = Some(Link::new(epoch + launch.booted, config, part));
         }
         let mut trainit = Self {
@@ -159,6 +189,7 @@ impl Trainit {
             supervisor: None,
             link,
             early_ending: None,
+            answers: VecDeque::new(),
             attempt: 0,
             has_declared_hang: false,
             killed: Vec::new(),
@@ -184,7 +215,7 @@ impl Trainit {
             is_pid_1: self.scenario.is_pid_1,
             node: self.node.clone(),
             daemons,
-            epoch: (self.epoch, Duration::ZERO),
+            own_outputs: Vec::new(),
         };
         let spec = |place| {
             let rank = self.rank_of(place);
@@ -228,7 +259,8 @@ impl Trainit {
                 let event = match &packet {
                     Packet::Accepted => link::Event::Accepted(connection),
                     Packet::Bytes(bytes) => link::Event::Received(connection, bytes),
-                    Packet::Closed => link::Event::Closed(connection, "closed".to_owned()),
+                    Packet::Closed => link::Event::Closed(connection, "closed".into()),
+                    Packet::Refused => link::Event::Closed(connection, Fault::Refused),
                 };
                 if let Some(link) = &mut self.link {
                     link.handle(instant, event);
@@ -236,18 +268,22 @@ impl Trainit {
             }
         }
         self.settle(now);
+        while let Some(answer) = self.answers.pop_front() {
+            if let (Event::Stacks(ranks), Some(link), Some(supervisor)) =
+                (&answer, &mut self.link, &self.supervisor)
+            {
+                link.note_stacks(supervisor.group_stacks(ranks));
+            }
+            self.tell(now, answer);
+            self.settle(now);
+        }
     }
 
     fn on_signal(&mut self, now: Time, signal: Signal, is_from_terminal: bool) {
         if Signal::ENDINGS.contains(&signal) {
             match &self.supervisor {
                 None => {
-                    let status = signal.exit_status();
-                    self.end_early(Ending {
-                        status,
-                        stop_signal: Some(signal),
-                        ..Ending::default()
-                    });
+                    self.end_early(&Outcome::stopped_before_start(signal));
                 }
                 Some(supervisor) if supervisor.is_done() => self.link = None,
                 Some(_) => {}
@@ -256,15 +292,24 @@ impl Trainit {
         self.tell(now, Event::Signal { signal, is_from_terminal });
     }
 
-    fn end_early(&mut self, ending: Ending) {
+    fn end_early(&mut self, outcome: &Outcome) {
         self.facts.push(Fact::Reported);
-        self.early_ending = Some(ending);
+        self.early_ending = Some(ending_of(outcome));
     }
 
     fn reap(&mut self, now: Time) {
         while let Some(change) = self.kernel.wait() {
             let event = match change {
-                Change::Exited(pid, exit) => Event::Exited { pid, exit, had_terminal: false },
+                Change::Exited(pid, exit) => {
+                    let place = self.supervisor.as_ref().and_then(|it| it.place_of(pid));
+                    let complaint = match place {
+                        Some(place) if exit.status() != 0 => {
+                            Complaint::of(exit, &self.output_of(place))
+                        }
+                        _ => Complaint::None,
+                    };
+                    Event::Exited { pid, exit, had_terminal: false, complaint }
+                }
                 Change::Suspended(pid, signal) => {
                     Event::Suspended { pid, signal, has_terminal: false }
                 }
@@ -292,7 +337,9 @@ impl Trainit {
                 effect = link.poll_effect(instant);
             }
             match effect {
-                Some(link::Effect::Order(order)) => self.obey(now, order),
+                Some(link::Effect::Task(Task::Order(order))) => self.obey(now, order),
+                Some(link::Effect::Task(Task::Alert(alert))) => self.on_alert(alert),
+                Some(link::Effect::Task(Task::Stacks(_))) => {}
                 Some(link::Effect::Log(_, line)) => self.facts.push(Fact::Logged(line)),
                 Some(link::Effect::Dial(id)) => self.requests.push(Request::Dial(id)),
                 Some(link::Effect::Close(id)) => self.requests.push(Request::Close(id)),
@@ -306,13 +353,21 @@ impl Trainit {
 
     fn obey(&mut self, now: Time, order: Order) {
         match (&self.supervisor, order) {
-            (None, Order::Verdict(verdict)) => {
-                let status = verdict.cause.status().unwrap_or_default();
-                let verdict = Some(translate(&verdict));
-                self.end_early(Ending { status, verdict, ..Ending::default() });
-            }
+            (None, Order::Verdict(verdict)) => self.end_early(&verdict.into()),
             (_, order) => self.tell(now, Event::Order(order)),
         }
+    }
+
+    fn on_alert(&mut self, alert: Alert) {
+        match alert {
+            Alert::Warning(line) => self.facts.push(Fact::Logged(line)),
+            Alert::TakeStacks => self.answers.push_back(Event::Stacks(Vec::new())),
+            Alert::Milestone(_) | Alert::ShowStacks(_) => {}
+        }
+    }
+
+    fn look_for_saves(&mut self, is_close_look: bool) {
+        self.answers.push_back(Event::Saves { sample: SaveSample::default(), is_close_look });
     }
 
     fn tell(&mut self, now: Time, event: Event) {
@@ -327,7 +382,9 @@ impl Trainit {
     fn handle(&mut self, now: Time, event: Event) {
         let Some(supervisor) = &mut self.supervisor else { return };
         supervisor.handle(self.epoch + now, event);
-        if !self.has_declared_hang && supervisor.stage() == Stage::Stopping(CauseKind::Hang) {
+        if !self.has_declared_hang
+            && matches!(supervisor.stage(), Stage::Stopping(CauseKind::Hang(_)))
+        {
             self.has_declared_hang = true;
             self.facts.push(Fact::DeclaredHang { attempt: self.attempt });
         }
@@ -350,13 +407,19 @@ impl Trainit {
                 let table = Rc::new(self.kernel.table(now));
                 return Some(Event::Processes(ProcessSnapshot::Table(table), scope));
             }
-            Effect::ReadHeartbeats => {
-                return Some(Event::Heartbeats(std::mem::take(&mut self.touched)));
+            Effect::CheckTraining => {
+                let heartbeats = std::mem::take(&mut self.touched);
+                return Some(Event::Checked(TrainingCheck {
+                    heartbeats,
+                    ..TrainingCheck::default()
+                }));
             }
+            Effect::LookForSaves => self.look_for_saves(true),
+            Effect::Alert(alert) => self.on_alert(alert),
             Effect::TriggerRecorder => {
                 return Some(Event::RecorderTriggered(self.scenario.seed % 5 == 1));
             }
-            Effect::Collect { .. } => return Some(self.collect()),
+            Effect::Collect { .. } => return Some(self.collect(now)),
             Effect::Restarting(verdict) => self.facts.push(Fact::Restarting(translate(&verdict))),
             Effect::Flush => {
                 self.facts.push(Fact::Reported);
@@ -416,15 +479,17 @@ impl Trainit {
         }
     }
 
-    fn collect(&mut self) -> Event {
+    fn collect(&mut self, now: Time) -> Event {
         let survivors = self.kernel.alive().filter(|it| self.killed.contains(&it.serial));
         self.facts.extend(survivors.map(|process| Fact::Abandoned(process.serial)));
-        let output = |place| WorkerOutput {
-            stderr: stderr_of(self.last_words.get(&place)),
-            ..WorkerOutput::default()
-        };
+        let output = |place| self.output_of(place);
         let workers = (0..self.scenario.workers_of(self.node.role)).map(output).collect();
-        Event::Collected(Evidence { workers, ..Evidence::default() })
+        let evidence = Evidence { workers, ..Evidence::default() };
+        Event::Collected(Collection { evidence, steps: None, unix_time: now })
+    }
+
+    fn output_of(&self, place: usize) -> WorkerOutput {
+        WorkerOutput { stderr: stderr_of(self.last_words.get(&place)), ..WorkerOutput::default() }
     }
 
     /// When trainit asks to be woken.
@@ -442,12 +507,6 @@ impl Trainit {
         if !supervisor.is_done() || !self.link.as_ref().is_none_or(may_exit) {
             return None;
         }
-        let outcome = supervisor.outcome();
-        Some(Ending {
-            status: outcome.status,
-            restarts: outcome.restarts,
-            verdict: outcome.verdict.as_ref().map(translate),
-            stop_signal: outcome.stop_signal,
-        })
+        Some(ending_of(&supervisor.outcome()))
     }
 }

@@ -314,7 +314,8 @@ impl Generator {
             // One node is slow to hear of the end, so node 0 is still there for the others' next run.
             let end = seconds(3);
             let early = Program::default().exiting(seconds(1), 0);
-            scenario.attempts[0] = Script::of(&[Program::default().printing().exiting(end, 0), early]);
+            scenario.attempts[0] =
+                Script::of(&[Program::default().printing().exiting(end, 0), early]);
             let machine = self.random.usize(1..scenario.trainers);
             scenario.incidents.push((end, machine, Incident::Starve(self.time(seconds(4)))));
         }

@@ -26,6 +26,8 @@ pub enum Packet {
     Accepted,
     Bytes(Vec<u8>),
     Closed,
+    /// Nobody listens at the address that was dialled.
+    Refused,
 }
 
 /// A packet on its way.
@@ -105,7 +107,7 @@ impl Network {
         } else {
             // The refusal comes back to the socket that dialled.
             self.sockets.insert(own, socket_to(own));
-            self.send(now, own, Packet::Closed);
+            self.send(now, own, Packet::Refused);
         }
     }
 
@@ -167,7 +169,7 @@ impl Network {
     pub fn arrives(&mut self, delivery: &Delivery) -> bool {
         let end = (delivery.to, delivery.connection);
         let is_open = self.sockets.get(&end).is_some_and(|socket| socket.wire == delivery.wire);
-        if is_open && matches!(delivery.packet, Packet::Closed) {
+        if is_open && matches!(delivery.packet, Packet::Closed | Packet::Refused) {
             self.sockets.remove(&end);
         }
         is_open

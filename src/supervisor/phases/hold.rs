@@ -43,9 +43,7 @@ impl Hold {
     /// `None` if the stop can go ahead.
     pub fn begin(cx: &mut Context, closing: &ClosingAttempt) -> Option<Self> {
         if closing.notice.kind == CauseKind::LostPeer && closing.attempt.is_running() {
-            let timeout =
-                cx.policy.stops.grace.map_or(CULPRIT_TIMEOUT, |it| it.min(CULPRIT_TIMEOUT));
-            return Some(Self::ForCulprit { until: cx.now + timeout });
+            return Some(Self::ForCulprit { until: cx.now + CULPRIT_TIMEOUT });
         }
         Self::for_save(cx, closing)
     }

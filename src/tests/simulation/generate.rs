@@ -98,8 +98,7 @@ impl Generator {
             scenario.servers = self.random.usize(..=2);
             scenario.evaluators = usize::from(scenario.servers == 0 || self.random.bool());
         }
-        let may_restart = scenario.is_linked() || scenario.options.max_restarts > 0;
-        scenario.has_daemon = may_restart && self.one_in(4);
+        scenario.has_daemon = scenario.may_restart() && self.one_in(4);
         scenario
     }
 

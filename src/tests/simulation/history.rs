@@ -58,7 +58,7 @@ pub struct StopRequest {
 pub enum Sender {
     Platform,
     Person,
-    /// A SIGHUP from no terminal, which is a stop only while no worker runs.
+    /// A signal that is a stop only while no worker runs, such as a SIGHUP from no terminal.
     Stray,
 }
 

@@ -197,6 +197,10 @@ impl Scenario {
         self.machines() > 1
     }
 
+    pub fn may_restart(&self) -> bool {
+        self.is_linked() || self.options.max_restarts > 0
+    }
+
     /// The machine's role, and its index among those with that role.
     pub fn role_of(&self, machine: usize) -> (NodeRole, usize) {
         if machine < self.trainers {

@@ -54,9 +54,11 @@ fn has_happened(truth: Truth, launch: &Launch, time: Time, verdict: &Verdict) ->
         Blame::Failure { node, rank, status } => {
             let mut workers = attempts.flat_map(|attempt| &attempt.workers);
             workers.any(|worker| {
-                let mut ends = [worker.left, worker.end].into_iter().flatten();
+                // A shell around the program may have another status.
+                let ends = || [worker.left, worker.end].into_iter().flatten();
                 (truth.launch(worker.launch).node(), worker.rank) == (Some(node), rank)
-                    && ends.any(|end| end.why != Why::Stopped && end.exit.status() == status)
+                    && ends().any(|end| end.why != Why::Stopped)
+                    && ends().any(|end| end.exit.status() == status)
             })
         }
         Blame::Hang { .. } => {

@@ -152,6 +152,8 @@ impl World {
 
     pub(super) fn note_signal(&mut self, launch: LaunchId, signal: Signal, is_from_terminal: bool) {
         let sender = match signal {
+            // Where nothing could restart, these two are only passed on, as tini does.
+            Signal::QUIT | Signal::HUP if !self.scenario.may_restart() => Sender::Stray,
             _ if is_from_terminal => Sender::Person,
             Signal::TERM | Signal::INT => Sender::Platform,
             Signal::HUP => Sender::Stray,

@@ -50,7 +50,7 @@ impl World {
             Fact::DeclaredHang { .. } => self.note_fault(launch, FaultKind::Hang),
             Fact::Signalled(signalled) => {
                 let is_harmless = [USR1, Signal::TSTP, Signal::CONT].contains(&signalled.signal);
-                let is_stray = signalled.signal == Signal::HUP
+                let is_stray = [Signal::HUP, Signal::QUIT].contains(&signalled.signal)
                     && !self.history.launches.iter().any(Launch::has_person);
                 if !is_harmless
                     && !is_stray

@@ -52,7 +52,7 @@ lint:
 	git ls-files -z '*.sh' .ci/run | xargs -0 shellcheck
 	ruff check
 	ruff format --check
-	git ls-files '*.py' | grep -v '/test_' | xargs mypy --ignore-missing-imports --disallow-untyped-defs
+	git ls-files '*.py' | grep -v '/test_' | xargs mypy --python-version 3.12 --ignore-missing-imports --disallow-untyped-defs
 
 # The property tests and the composed entrypoints again, from a new seed and many more of them.
 # The entrypoints need root, and what `tests/e2e/install.sh debian` installs.

@@ -120,13 +120,6 @@ impl Config {
     }
 }
 
-pub fn never_came(awaited: &str, waited: Duration) -> Error {
-    Error::new(
-        format!("after {} (--wait-peers) the job still lacks {awaited}", text::duration(waited)),
-        "check that each node has started and can reach node 0's port, or wait longer",
-    )
-}
-
 /// The warning for a node whose recovery options are not node 0's.
 pub fn differing_options(
     node: &Node,

@@ -38,6 +38,8 @@ pub enum ToHub {
     Stacks(StackGroups),
     Inventory(Inventory),
     Pong(u64),
+    /// The node has heard that the job is over.
+    Farewell,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

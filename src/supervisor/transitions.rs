@@ -110,7 +110,8 @@ fn while_waiting(cx: &mut Context, mut past: Past, mut waiting: Waiting, input: 
         }
         Input::Surveyed(survey) => waiting.note_survey(survey),
         Input::Order(Order::Verdict(_)) => {
-            if take_last_verdict(cx, &mut past) {
+            let is_over = take_last_verdict(cx, &mut past);
+            if is_over {
                 return finish(cx, past);
             }
         }

@@ -8,15 +8,16 @@ mod goodput;
 mod hosts;
 mod import_circles;
 mod layers;
+mod link;
 mod memory;
 mod process_tree;
 mod programs;
 mod setup;
 mod simulation;
+mod supervisor;
 mod time_limit;
 mod torchrun;
 mod values;
-mod wire;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -252,8 +252,8 @@ impl Follower {
     fn watch_alone(&mut self, now: Instant, supervisor: &Supervisor) {
         let Line::Down(outage) = &mut self.line else { return };
         let patience = self.config.join_timeout;
-        // A parameter server or an evaluator may well be idle in a healthy job.
-        if self.node.role != NodeRole::Trainer {
+        // An evaluator needs no peer, and ends by itself.
+        if self.node.role == NodeRole::Evaluator {
             return;
         }
         if now >= outage.since + patience && supervisor.is_lifeless(patience) {
@@ -309,6 +309,7 @@ impl Follower {
             self.task(Task::Order(order));
         }
         if is_over {
+            self.outputs.push_back(Output::Send(ToHub::Farewell));
             self.close();
         }
     }

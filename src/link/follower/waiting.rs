@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use super::{Follower, Line};
-use crate::link::config::never_came;
 use crate::link::events::Fault;
 use crate::link::messages::JobPhase;
 use crate::supervisor::StopRequest;
@@ -96,7 +95,7 @@ impl Follower {
         }
         let waited = self.wait.as_ref().map_or(Duration::ZERO, |wait| now - wait.since);
         let awaited = self.awaited().unwrap_or_else(|| "the other nodes".to_owned());
-        let error = never_came(&awaited, waited.min(self.config.join_timeout));
+        let error = self.config.never_came(&awaited, waited.min(self.config.join_timeout));
         self.fail(self.bind_error.clone().unwrap_or(error));
     }
 

@@ -4,7 +4,6 @@ use std::time::Instant;
 
 use super::Hub;
 use super::peers::{Admission, Authenticated};
-use super::phases::Phase;
 use super::slot::{Contact, Holder, NodeSlot, SlotId};
 use crate::base::error::Error;
 use crate::base::node::NodeRole;
@@ -155,7 +154,7 @@ impl Hub {
         }
         let slot = self.slots.entry(id).or_default();
         slot.contact = Contact::Connected(connection);
-        slot.knows_the_end = matches!(self.phase, Phase::Over(_));
+        slot.knows_the_end = false;
         // What it said before it was away may no longer hold.
         slot.state.take_if(|state| state.stage.cause_kind().is_none());
         self.peers.set_admission(now, connection, Admission::Admitted(id));

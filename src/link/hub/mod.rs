@@ -150,7 +150,8 @@ impl Hub {
     pub fn may_exit(&self, now: Instant) -> bool {
         let Phase::Over(over) = &self.phase else { return true };
         let is_done = |slot: &NodeSlot| {
-            !slot.is_connected() && (slot.knows_the_end || !over.awaits_latecomers)
+            let is_given_up = slot.is_lost_for(self.config.join_timeout, now);
+            !slot.is_connected() && (slot.knows_the_end || is_given_up || !over.awaits_latecomers)
         };
         over.until.is_none_or(|until| now >= until) || self.slots.values().all(is_done)
     }
@@ -191,6 +192,7 @@ impl Hub {
                 self.refuse_duplicates(now, id, serial);
                 self.has_news |= self.phase.is_confirming_hang();
             }
+            ToHub::Farewell => slot.knows_the_end = true,
             ToHub::Hello(_) | ToHub::Signs { .. } => {}
         }
     }
@@ -226,11 +228,6 @@ impl Hub {
 
     fn announce(&mut self, now: Instant) {
         self.broadcast(self.job_state());
-        if let Phase::Over(_) = self.phase {
-            for slot in self.slots.values_mut() {
-                slot.knows_the_end |= slot.is_connected();
-            }
-        }
         self.note_change(now);
     }
 

@@ -8,7 +8,7 @@ use super::slot::{NodeSlot, SlotId};
 use super::watching::Finding;
 use crate::base::error::Error;
 use crate::base::signal::Signal;
-use crate::link::config::never_came;
+use crate::link::config::LOST_AFTER;
 use crate::supervisor::judge::Case;
 use crate::supervisor::verdict::{Cause, CauseKind, Next, NoRestartReason, Notice, Verdict};
 use crate::supervisor::{Level, StopRequest};
@@ -77,7 +77,7 @@ impl Hub {
             self.end(now, Verdict::without_attempt(self.attempt, stopped), false);
         } else if self.awaited().next().is_some() {
             if now >= not_before + join_timeout {
-                self.abandon(now, never_came(&self.awaited_names(), join_timeout));
+                self.abandon(now, self.config.never_came(&self.awaited_names(), join_timeout));
             }
         } else if now >= not_before {
             self.start(now);
@@ -196,6 +196,12 @@ impl Hub {
         let Phase::Stopping(Stopping { notice, ran_for, is_node_gone, .. }) = &self.phase else {
             return;
         };
+        // The order to pause may have crossed the last node's news of its success.
+        if matches!(notice.kind, CauseKind::Stop(request) if request.is_own())
+            && self.trainers().all(|slot| slot.has_finished(self.attempt))
+        {
+            return self.succeed(now, *ran_for);
+        }
         let mut by_notice: Vec<_> = self.slots.values().collect();
         by_notice.sort_by_key(|slot| slot.noticed.unwrap_or(u64::MAX));
         let accounts: Vec<_> = by_notice.iter().map(|slot| slot.account(self.attempt)).collect();
@@ -236,8 +242,10 @@ impl Hub {
     }
 
     fn end(&mut self, now: Instant, verdict: Verdict, awaits_latecomers: bool) {
+        // A node that misses a success would take the script's next job for a replaced node 0.
+        let linger = if verdict.cause == Cause::Success { LOST_AFTER } else { LINGER };
         self.verdict = Some(verdict);
-        self.phase = Phase::Over(Over { until: Some(now + LINGER), awaits_latecomers });
+        self.phase = Phase::Over(Over { until: Some(now + linger), awaits_latecomers });
         self.announce(now);
     }
 }

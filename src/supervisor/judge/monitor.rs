@@ -150,7 +150,7 @@ impl Monitor {
         JobProgress {
             steps: if steps > 0 { Some(steps) } else { None },
             still_for: self.timeline.unproductive_for(),
-            straggler: self.straggler.clone(),
+            straggler: self.straggler,
         }
     }
 

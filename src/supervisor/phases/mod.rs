@@ -25,6 +25,7 @@ use super::attempt::{Attempt, ClosingAttempt, Past};
 use super::context::Context;
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "a node has only one")]
 pub enum Phase {
     /// No worker runs, and an attempt is to come.
     Waiting(Past, Waiting),

@@ -28,6 +28,8 @@ pub enum Theme {
     AssignedRanks,
     /// A script runs two jobs in a row, or a person ends one job and launches another.
     TwoJobs,
+    /// One to three observed nodes that save, leak, and run into their time limit.
+    KeptAlive,
 }
 
 /// How the ranks of one attempt show that they are alive.
@@ -57,6 +59,7 @@ pub fn scenario(theme: Theme, seed: u64) -> Scenario {
         Theme::TwoJobs if generator.one_in(3) => generator.add_new_job(&mut scenario),
         Theme::TwoJobs => generator.add_second_run(&mut scenario),
         Theme::AssignedRanks if generator.one_in(2) => generator.add_double_loss(&mut scenario),
+        Theme::KeptAlive => generator.add_interludes(&mut scenario),
         _ => generator.add_incidents(&mut scenario),
     }
     scenario
@@ -85,10 +88,12 @@ impl Generator {
                 Theme::Roles => self.random.usize(1..=2),
                 Theme::AssignedRanks => self.random.usize(3..=4),
                 Theme::TwoJobs => self.random.usize(2..=3),
+                Theme::KeptAlive => self.random.usize(1..=3),
             },
             workers_per_node: self.random.usize(1..=3),
             options: self.options(),
             is_pid_1: self.random.bool(),
+            is_observed: self.theme == Theme::KeptAlive,
             reuses_pids: self.random.bool(),
             hook: Program::default().exiting(self.time(seconds(6)), u8::from(self.one_in(4))),
             latency: self.any_of(&[ms(1), ms(20), ms(300)]),
@@ -130,7 +135,25 @@ impl Generator {
         if self.one_in(4) {
             options.hook_timeout = Some(seconds(5));
         }
+        if self.theme == Theme::KeptAlive {
+            self.keep_alive(&mut options);
+        }
         options
+    }
+
+    fn keep_alive(&mut self, options: &mut Options) {
+        options.hang_timeout = Some(HANG_TIMEOUT);
+        options.learns_limit = !self.one_in(4);
+        options.knows_checkpoints = self.random.bool();
+        options.restarts_at_memory = self.one_in(3);
+        if !self.one_in(4) {
+            options.keeps_alive = true;
+            options.max_restarts = 2;
+            options.restart_reset = None;
+        }
+        if self.one_in(3) {
+            options.time_limit = Some(ms(500) + self.time(seconds(25)));
+        }
     }
 
     fn script(&mut self, ranks: usize, may_hang: bool) -> Script {
@@ -205,7 +228,9 @@ impl Generator {
     }
 
     fn program(&mut self) -> Program {
-        let mut program = Program::that(match self.random.u8(..120) {
+        // A lone node has few workers, so the rare kinds must come more often there.
+        let kinds = if self.theme == Theme::OneNode && self.one_in(12) { 3 } else { 120 };
+        let mut program = Program::that(match self.random.u8(..kinds) {
             0 => OnStop::IsStuck,
             1..3 => OnStop::Ignores,
             3 => OnStop::Saves(seconds(35)),
@@ -247,6 +272,10 @@ impl Generator {
             let machine = self.random.usize(..scenario.machines());
             scenario.incidents.push((seconds(3), machine, Incident::SlowReader(seconds(6))));
         }
+        if scenario.options.hang_timeout.is_some() && self.one_in(5) {
+            let machine = self.random.usize(..scenario.machines());
+            scenario.incidents.push((ms(1500), machine, Incident::Freeze));
+        }
         if scenario.is_linked() && self.one_in(6) {
             let machine = self.random.usize(..scenario.machines());
             scenario.incidents.push((self.time(seconds(60)), machine, Incident::Boot));
@@ -286,6 +315,22 @@ impl Generator {
             }
             10 => Incident::Starve(self.time(seconds(8))),
             _ => Incident::ResetConnections,
+        }
+    }
+
+    fn add_interludes(&mut self, scenario: &mut Scenario) {
+        for _ in 0..self.random.u8(1..6) {
+            let lasts = ms(100) + self.time(seconds(15));
+            let incident = match self.random.u8(..16) {
+                0..7 => Incident::Save(lasts),
+                7..10 => Incident::Work(lasts),
+                10..13 => Incident::Leak,
+                13 => Incident::Lull(seconds(2)),
+                14 => Incident::Freeze,
+                _ => Incident::Signal(Signal::TERM),
+            };
+            let machine = self.random.usize(..scenario.machines());
+            scenario.incidents.push((ms(100) + self.time(seconds(15)), machine, incident));
         }
     }
 

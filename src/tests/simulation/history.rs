@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::ops::Range;
+use std::time::Duration;
 
 use super::kernel::{End, Owner};
 use super::scenario::{Incident, Kind, Time};
@@ -81,6 +82,20 @@ pub struct Attempt {
     pub stalled: Option<Time>,
     /// Warnings were printed after that.
     pub has_warned: bool,
+    pub steps: u32,
+    /// The longest that the healthy training stood still, with no rank at work.
+    pub longest_lull: Duration,
+    /// The regular saves, not those that a stop began.
+    pub saves: Vec<Save>,
+}
+
+#[derive(Debug)]
+pub struct Save {
+    pub launch: LaunchId,
+    pub place: usize,
+    /// It would take this long, if nothing ended it.
+    pub span: Range<Time>,
+    pub is_whole: bool,
 }
 
 #[derive(Debug)]
@@ -118,6 +133,8 @@ pub enum FaultKind {
     NoStart,
     Stop(StopRequest),
     Vanished,
+    TimeLimit,
+    FullMemory,
     /// trainit said so. Another rule checks that it was right.
     Hang,
 }
@@ -187,6 +204,10 @@ pub enum Blame {
         node: NodeId,
         signal: Signal,
     },
+    TimeLimit,
+    FullMemory {
+        node: NodeId,
+    },
     Lost {
         node: NodeId,
     },
@@ -201,6 +222,7 @@ pub struct Ending {
     /// `None` if a stop came before any attempt.
     pub verdict: Option<Verdict>,
     pub stop_signal: Option<Signal>,
+    pub is_paused: bool,
 }
 
 #[derive(Debug, Default, Clone, Copy)]
@@ -284,6 +306,10 @@ impl Launch {
             Fact::Exited(ending) => Some((*time, ending.verdict.as_ref()?)),
             _ => None,
         })
+    }
+
+    pub fn has_restarted_after(&self, attempt: u32) -> bool {
+        self.when(|fact| matches!(fact, Fact::Restarting(it) if it.attempt == attempt)).is_some()
     }
 
     pub fn when(&self, is_meant: impl Fn(&Fact) -> bool) -> Option<Time> {

@@ -333,15 +333,24 @@ impl Kernel {
         }
     }
 
-    /// This attempt's training is held up, so its ranks finish or fail so much later.
-    pub fn postpone(&mut self, attempt: u32, by: Duration) {
+    /// This attempt's training is held up, so its ranks come to these ends so much later.
+    pub fn postpone(&mut self, attempt: u32, by: Duration, is_held_up: fn(&End) -> bool) {
         for process in self.processes.iter_mut().filter(|it| it.is_main_of(attempt)) {
             if let Some(end) = &mut process.end
-                && end.why == Why::Itself
+                && is_held_up(end)
                 && !process.is_exiting
             {
                 end.time += by;
             }
+        }
+    }
+
+    /// This rank writes a checkpoint. Until that is whole, it needs no peer and doesn't fail.
+    pub fn begin_save(&mut self, pid: Pid, until: Time) {
+        let process = self.get_mut(pid);
+        process.program.notices_loss = None;
+        if let Some(end) = &mut process.end {
+            end.time = end.time.max(until + ms(1));
         }
     }
 

@@ -14,6 +14,7 @@ mod random;
 mod referee;
 mod scale;
 mod scenario;
+mod sensors;
 mod world;
 
 /// A mutation test needs only the first failure, and the test harness would run on after it.

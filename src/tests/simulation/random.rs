@@ -77,8 +77,16 @@ fn play_many(theme: Theme, count: u64, rules: &[Rule]) {
     }
 }
 
+const OF_SAVES: [Rule; 4] = [
+    Rule::ASaveFinishes,
+    Rule::NoAttemptStartsAfterTheLimit,
+    Rule::EveryNodePauses,
+    Rule::FullMemoryRestartsTheJob,
+];
+
 fn all_rules_but(exceptions: &[Rule]) -> Vec<Rule> {
-    Rule::ALL.iter().copied().filter(|rule| !exceptions.contains(rule)).collect()
+    let is_left_out = |rule: &Rule| exceptions.contains(rule) || OF_SAVES.contains(rule);
+    Rule::ALL.iter().copied().filter(|rule| !is_left_out(rule)).collect()
 }
 
 #[test]
@@ -116,4 +124,10 @@ fn assigned_ranks() {
 #[test]
 fn two_jobs() {
     play_many(Theme::TwoJobs, 200, &[Rule::RunsDoNotMix, Rule::ZeroMeansThatTheWorkersRan]);
+}
+
+#[test]
+fn kept_alive() {
+    let of_hangs = [Rule::NoHealthyJobIsCalledHung, Rule::AHangIsNoticed];
+    play_many(Theme::KeptAlive, 500, &[&OF_SAVES[..], &of_hangs].concat());
 }

@@ -41,6 +41,8 @@ pub struct Scenario {
     pub is_pid_1: bool,
     /// A set-up script has left a process running on each machine.
     pub has_daemon: bool,
+    /// The observer shows each rank's steps, and whether it waits in a collective.
+    pub is_observed: bool,
     /// The kernel gives each new process the lowest free number.
     pub reuses_pids: bool,
     /// Each machine's script starts trainit again as soon as the first has exited.
@@ -65,6 +67,15 @@ pub struct Options {
     pub restart_reset: Option<Duration>,
     pub fatal_statuses: Vec<u8>,
     pub hang_timeout: Option<Duration>,
+    /// The limit is `auto`, with `hang_timeout` as its floor.
+    pub learns_limit: bool,
+    /// Restarts go on while the job gets further. `max_restarts` is then what it can count on.
+    pub keeps_alive: bool,
+    /// When the job pauses.
+    pub time_limit: Option<Time>,
+    pub restarts_at_memory: bool,
+    /// `--checkpoints` matches what the saves write.
+    pub knows_checkpoints: bool,
     pub start_timeout: Duration,
     pub hook_timeout: Option<Duration>,
     pub assigns_ranks: bool,
@@ -176,6 +187,12 @@ pub enum Incident {
     Suspend(Duration),
     /// The healthy training shows no sign of life for so long, as in an evaluation.
     Lull(Duration),
+    /// The same, while one of the machine's ranks computes and the others wait for it.
+    Work(Duration),
+    /// The same, while one of the machine's ranks writes a checkpoint.
+    Save(Duration),
+    /// The machine's memory passes the level of `--restart-at-memory`.
+    Leak,
 }
 
 impl Scenario {
@@ -198,7 +215,7 @@ impl Scenario {
     }
 
     pub fn may_restart(&self) -> bool {
-        self.is_linked() || self.options.max_restarts > 0
+        self.is_linked() || self.options.max_restarts > 0 || self.options.restarts_at_memory
     }
 
     /// The machine's role, and its index among those with that role.

@@ -1,27 +1,21 @@
 //! When a hang is declared, and when it must not be.
 
 use super::{assert_about, assert_within, linked, play, trainer, watched_trio};
-use crate::tests::simulation::history::{FaultKind, History};
-use crate::tests::simulation::scenario::{Incident, Program, Scenario, Script, Time, ms, seconds};
-
-fn declared(history: &History) -> Time {
-    let mut faults = history.attempts[0].faults.iter();
-    faults.find(|fault| fault.kind == FaultKind::Hang).unwrap().time
-}
+use crate::tests::simulation::scenario::{Incident, Program, Scenario, Script, ms, seconds};
 
 #[test]
 fn a_hang_is_declared_at_its_timeout_but_not_while_starting_or_paused() {
     let mut scenario = Scenario::on_one_node(&[Program::default()]);
     scenario.attempts = vec![Script::of(&[Program::default().printing()]).hanging_after(2)];
     scenario.options.hang_timeout = Some(seconds(60));
-    assert_about(declared(&play(&scenario)), seconds(62));
+    assert_about(play(&scenario).declared(0), seconds(62));
 
     for pause in [Incident::Suspend(seconds(100)), Incident::SlowReader(seconds(100))] {
-        assert_about(declared(&play(&scenario.clone().with(seconds(10), 0, pause))), seconds(162));
+        assert_about(play(&scenario.clone().with(seconds(10), 0, pause)).declared(0), seconds(162));
     }
 
     scenario.options.start_timeout = seconds(200);
-    assert_about(declared(&play(&scenario)), seconds(200));
+    assert_about(play(&scenario).declared(0), seconds(200));
 }
 
 #[test]
@@ -29,19 +23,18 @@ fn a_linked_job_hangs_once_its_last_node_is_silent() {
     let mut scenario = linked(&[trainer(), trainer().printing()]);
     scenario.attempts[0].hangs_after = Some(5);
     scenario.options.hang_timeout = Some(seconds(10));
-    assert_within(declared(&play(&scenario)), seconds(15), ms(16_500));
+    assert_within(play(&scenario).declared(0), seconds(15), ms(16_500));
 }
 
 #[test]
 fn warnings_hide_no_hang_from_a_heartbeat() {
     let program = trainer().printing().with_heartbeat();
-    for mut scenario in
-        [Scenario::on_one_node(&[program.clone()]), linked(&[program.clone(), program])]
-    {
+    let programs = [program.clone(), program];
+    for mut scenario in [Scenario::on_one_node(&programs), linked(&programs)] {
         scenario.attempts[0].hangs_after = Some(5);
         scenario.attempts[0].warns_while_stalled = true;
         scenario.options.hang_timeout = Some(seconds(10));
-        assert_within(declared(&play(&scenario)), seconds(15), ms(16_500));
+        assert_within(play(&scenario).declared(0), seconds(15), ms(16_500));
     }
 }
 

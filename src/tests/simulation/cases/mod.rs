@@ -2,14 +2,16 @@
 
 mod blame;
 mod hangs;
+mod keep_alive;
 mod losses;
 mod restarts;
 mod runs;
+mod saves;
 mod stops;
 
 use std::time::Duration;
 
-use super::history::{Blame, Ending, History, Launch};
+use super::history::{Blame, Ending, FaultKind, History, Launch};
 use super::scenario::{Incident, OnStop, Program, Scenario, Time, ms, seconds};
 use super::{heed_fail_fast, referee, world};
 use crate::base::node::NodeRole;
@@ -53,6 +55,18 @@ fn watched_trio() -> Scenario {
     scenario
 }
 
+/// The same two ranks under `--keep-alive` with a floor of 10 s, on one node and on two.
+fn kept_alive(programs: &[Program; 2]) -> [Scenario; 2] {
+    [Scenario::on_one_node(programs), linked(programs)].map(|mut scenario| {
+        scenario.is_observed = true;
+        scenario.options.keeps_alive = true;
+        scenario.options.max_restarts = 2;
+        scenario.options.learns_limit = true;
+        scenario.options.hang_timeout = Some(seconds(10));
+        scenario
+    })
+}
+
 fn kill(replaced_after: Option<Duration>) -> Incident {
     Incident::Kill { closes_sockets: true, replaced_after }
 }
@@ -91,6 +105,17 @@ impl History {
     /// Of each launch that exited, in the order in which they booted.
     fn statuses(&self) -> Vec<u8> {
         self.launches.iter().filter_map(|launch| Some(launch.ending.as_ref()?.status)).collect()
+    }
+
+    /// When trainit first called this attempt hung.
+    fn declared(&self, attempt: usize) -> Time {
+        let mut faults = self.attempts[attempt].faults.iter();
+        faults.find(|fault| fault.kind == FaultKind::Hang).unwrap().time
+    }
+
+    /// When the first worker of the first attempt was told to stop.
+    fn told(&self) -> Time {
+        self.attempts[0].worker(0, 0).unwrap().told.unwrap()
     }
 
     fn starts(&self) -> Vec<Time> {

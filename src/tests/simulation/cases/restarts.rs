@@ -18,10 +18,8 @@ fn a_process_that_outlives_sigkill_forbids_a_restart() {
 
 #[test]
 fn attempts_that_die_young_back_off() {
-    let crash = crash_after(Duration::ZERO);
-    for mut scenario in
-        [Scenario::on_one_node(&[crash.clone()]), linked(&[crash, trainer_that_dies()])]
-    {
+    let programs = [crash_after(Duration::ZERO), trainer_that_dies()];
+    for mut scenario in [Scenario::on_one_node(&programs), linked(&programs)] {
         scenario.options.max_restarts = 11;
         let starts = play(&scenario).starts();
         let tenths: Vec<_> =
@@ -48,14 +46,14 @@ fn a_long_attempt_refills_the_budget() {
 
 #[test]
 fn time_spent_hanging_refills_no_budget() {
-    let printer = trainer().printing();
+    let printer = [trainer().printing()];
     for mut scenario in [Scenario::on_one_node(&[trainer()]), linked(&[trainer(), trainer()])] {
         scenario.options.max_restarts = 1;
         scenario.options.hang_timeout = Some(seconds(20));
         scenario.options.restart_reset = Some(seconds(10));
-        let hanging = |steps| Script::of(&[printer.clone()]).hanging_after(steps);
+        let hanging = |steps| Script::of(&printer).hanging_after(steps);
         scenario.attempts = [1, 12, 8, 1].map(hanging).into();
-        scenario.attempts.push(Script::of(&[printer.clone()]));
+        scenario.attempts.push(Script::of(&printer));
         let history = play(&scenario);
         assert_eq!((history.on(0).end().status, history.on(0).end().restarts), (124, 2));
     }

@@ -30,3 +30,14 @@ fn an_old_node_leaves_when_another_command_takes_node_0s_place() {
     assert!(history.launches[1].exit_time() < seconds(10));
     assert_about(history.starts()[1], seconds(10));
 }
+
+#[test]
+fn node_0_stays_for_a_node_that_has_missed_the_success() {
+    let lasting = |time| Program::default().exiting(seconds(time), 0);
+    let mut scenario = linked(&[lasting(3), lasting(1)])
+        .with(seconds(2), 1, Incident::Starve(seconds(8)))
+        .with(ms(2500), 1, Incident::ResetConnections);
+    scenario.second_run = Some(SecondRun::SameCommand);
+    let history = play(&scenario);
+    assert_eq!((history.statuses(), history.attempts.len()), (vec![0; 4], 2));
+}

@@ -97,3 +97,19 @@ fn a_person_ends_the_whole_job_and_the_platform_only_one_node() {
         assert!(history.on((machine + 1) % 3).exit_time() > seconds(45));
     }
 }
+
+#[test]
+fn the_third_ctrl_c_within_ten_seconds_kills_on_every_node() {
+    let deaf = vec![Program::that(OnStop::Ignores); 2];
+    let interrupt = Incident::Terminal(Signal::INT);
+    for mut scenario in [Scenario::on_one_node(&deaf), linked(&deaf)] {
+        let last = scenario.machines() - 1;
+        scenario.incidents = [1, 8, 12, 14].map(|time| (seconds(time), last, interrupt)).into();
+        let history = play(&scenario);
+        assert_eq!(history.on(last).says("a third Ctrl-C"), 2);
+        for launch in &history.launches {
+            assert_about(launch.exit_time(), seconds(14));
+            assert_eq!(launch.blame(), Blame::Stopped { node: node(last), signal: Signal::INT });
+        }
+    }
+}

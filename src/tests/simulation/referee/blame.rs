@@ -3,6 +3,7 @@
 use super::{Rule, Ruling, Truth};
 use crate::base::error::OWN_FAILURE;
 use crate::base::node::NodeRole;
+use crate::supervisor::judge::PAUSE_STATUS;
 use crate::supervisor::verdict::HANG_STATUS;
 use crate::tests::simulation::history::{
     Attempt, Blame, Ending, Fault, FaultKind, Launch, Verdict,
@@ -67,6 +68,10 @@ fn has_happened(truth: Truth, launch: &Launch, time: Time, verdict: &Verdict) ->
         Blame::Stopped { node, signal } => launches_as(node)
             .flat_map(|launch| &launch.stops)
             .any(|stop| stop.signal == signal && stop.time <= time),
+        Blame::TimeLimit => truth.is_past_time_limit(time),
+        Blame::FullMemory { .. } => attempts.any(|attempt| {
+            attempt.faults.iter().any(|fault| names(truth, attempt, verdict.blame, fault))
+        }),
         Blame::Lost { node } => {
             let is_replaced_by_other_job = history.launches.iter().any(|it| it.run > launch.run);
             is_replaced_by_other_job
@@ -90,8 +95,9 @@ fn names(truth: Truth, attempt: &Attempt, blame: Blame, fault: &Fault) -> bool {
             (Some(node), rank, status) == (origin, worker.rank, real)
         }
         (Blame::Stopped { node, .. }, FaultKind::Stop(_)) => Some(node) == origin,
-        (Blame::Lost { node }, FaultKind::Vanished) => Some(node) == origin,
-        (Blame::Hang { .. }, FaultKind::Hang) => true,
+        (Blame::Lost { node }, FaultKind::Vanished)
+        | (Blame::FullMemory { node }, FaultKind::FullMemory) => Some(node) == origin,
+        (Blame::Hang { .. }, FaultKind::Hang) | (Blame::TimeLimit, FaultKind::TimeLimit) => true,
         _ => false,
     }
 }
@@ -122,6 +128,8 @@ fn judge_order(
     let race = truth.scenario.latency + REAP_DELAY + ms(2);
     let latest = first_heard.map_or(time, |first| first + race);
     let is_first = match blame {
+        // Nobody can know how a node ended that vanished in the job's last moments.
+        Blame::Success if faults().all(|fault| fault.kind == FaultKind::Vanished) => true,
         Blame::Success => truth.success(attempt).is_some_and(|success| success <= latest),
         _ => faults().any(|fault| fault.time <= latest && names(truth, attempt, blame, fault)),
     };
@@ -153,11 +161,17 @@ fn judge_agreement(truth: Truth, attempt: &Attempt, ruling: &mut Ruling) {
 fn fits(truth: Truth, ending: &Ending) -> bool {
     let may_pass_on_0 = !truth.scenario.is_linked() && !truth.scenario.options.has_recovery();
     match ending.verdict.as_ref().map(|verdict| verdict.blame) {
+        Some(Blame::Success | Blame::Error) if ending.is_paused => false,
+        _ if ending.is_paused => {
+            ending.status == PAUSE_STATUS && truth.scenario.options.time_limit.is_some()
+        }
         Some(Blame::Success) => ending.status == 0,
         Some(Blame::Failure { status, .. }) => ending.status == status,
         Some(Blame::Hang { .. }) => ending.status == HANG_STATUS,
         Some(Blame::Error) => ending.status == OWN_FAILURE,
         Some(Blame::Stopped { .. }) => ending.status != 0 || may_pass_on_0,
-        Some(Blame::Lost { .. }) | None => ending.status != 0,
+        Some(Blame::Lost { .. } | Blame::TimeLimit | Blame::FullMemory { .. }) | None => {
+            ending.status != 0
+        }
     }
 }

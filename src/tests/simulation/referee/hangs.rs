@@ -59,9 +59,14 @@ fn known_pauses(truth: Truth, attempt: &Attempt) -> Vec<Range<Time>> {
     let hub = truth.launch(attempt.hub);
     let mut pauses = Vec::new();
     for launch in truth.history.members(attempt) {
+        // A node whose workers have all left holds nobody up.
+        let ends =
+            attempt.workers_on(launch.id).map(|it| it.left.map_or(Time::MAX, |end| end.time));
+        let idle = ends.max().unwrap_or(Time::MAX).min(launch.gone.unwrap_or(Time::MAX));
         for pause in &launch.pauses {
-            let pause = pause.start..pause.end.min(launch.gone.unwrap_or(Time::MAX));
-            if !launch.has_outage_in(&pause)
+            let pause = pause.start..pause.end.min(idle);
+            if !pause.is_empty()
+                && !launch.has_outage_in(&pause)
                 && !hub.has_outage_in(&pause)
                 && !hub.is_gone_by(pause.end)
             {
@@ -103,8 +108,8 @@ fn judge_declaration(
     let quiet = last_sign.unwrap_or(attempt.started)..declared;
     let details = || format!("attempt {} was quiet only in {quiet:?}", attempt.number);
     let is_long = |time: Duration| time + truth.news_time() + ms(50) >= timeout;
-    let has_started_up =
-        declared + truth.news_time() >= attempt.started + truth.scenario.options.start_timeout;
+    let has_started_up = truth.scenario.is_observed && attempt.steps > 0
+        || declared + truth.news_time() >= attempt.started + truth.scenario.options.start_timeout;
     let is_real = is_long(quiet.end - quiet.start) && has_started_up;
     ruling.require(Rule::NoHealthyJobIsCalledHung, is_real, details);
     let pauses = known_pauses(truth, attempt);
@@ -127,6 +132,17 @@ fn judge_long_pauses(truth: Truth, attempt: &Attempt, timeout: Duration, ruling:
 
 fn judge_noticing(truth: Truth, attempt: &Attempt, timeout: Duration, ruling: &mut Ruling) {
     let Some(stalled) = attempt.stalled else { return };
+    // `cases/keep_alive.rs` has what `auto` learns from lulls and from earlier attempts.
+    let has_stood_still = !attempt.longest_lull.is_zero() || !attempt.saves.is_empty();
+    let has_learnt = attempt.number > 0 || attempt.steps == 0 || has_stood_still;
+    let has_lone_rank = truth.trainers(attempt).filter(|it| it.frozen.is_none()).count() == 0;
+    if truth.scenario.options.learns_limit && (has_learnt || has_lone_rank) {
+        return;
+    }
+    // A step is a standstill too, and `auto` allows five of them.
+    let timeout = if truth.scenario.options.learns_limit { 2 * timeout } else { timeout };
+    let stalled = attempt.saves.iter().map(|save| save.span.end).fold(stalled, Time::max);
+    let stalled = attempt.signs_of_life.iter().copied().fold(stalled, Time::max);
     let exits = attempt.workers.iter().filter_map(|worker| worker.end);
     let last_exit = exits.filter(|end| end.why == Why::Itself).map(|end| end.time).max();
     let pauses = truth.history.members(attempt).flat_map(|launch| &launch.pauses);

@@ -5,6 +5,7 @@ mod hangs;
 mod processes;
 mod restarts;
 mod runs;
+mod saves;
 mod waits;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use super::scenario::{Scenario, Time, WAIT_PEERS, ms};
 use super::world::REAP_DELAY;
 use crate::base::node::NodeRole;
 use crate::base::signal::Signal;
+use crate::supervisor::Leftovers;
 
 macro_rules! rules {
     ($($name:ident,)*) => {
@@ -60,6 +62,11 @@ rules! {
     NoWorkerIsStoppedWithoutCause,
     AHangIsNoticed,
     AFrozenRankIsTheSuspect,
+    // saves.rs
+    ASaveFinishes,
+    NoAttemptStartsAfterTheLimit,
+    EveryNodePauses,
+    FullMemoryRestartsTheJob,
     // blame.rs
     TheNamedCauseHappened,
     TheFirstCauseIsNamed,
@@ -98,8 +105,15 @@ struct Truth<'a> {
 
 pub fn judge(scenario: &Scenario, history: &History) -> Ruling {
     let mut ruling = Ruling::default();
-    let groups =
-        [processes::judge, runs::judge, restarts::judge, hangs::judge, blame::judge, waits::judge];
+    let groups = [
+        processes::judge,
+        runs::judge,
+        restarts::judge,
+        hangs::judge,
+        saves::judge,
+        blame::judge,
+        waits::judge,
+    ];
     for judge in groups {
         judge(Truth { scenario, history }, &mut ruling);
     }
@@ -151,6 +165,10 @@ impl<'a> Truth<'a> {
             }
             FaultKind::Stop(request) if request.sender == Sender::Stray => None,
             FaultKind::Vanished => None,
+            // A save may hold these two off, and then anything can come first.
+            FaultKind::TimeLimit | FaultKind::FullMemory if !attempt.saves.is_empty() => None,
+            FaultKind::TimeLimit => Some(fault.time),
+            FaultKind::FullMemory => Some(fault.time + ms(100) + self.scenario.latency),
             FaultKind::Stop(_) | FaultKind::NoStart | FaultKind::Hang => Some(fault.time),
         }
     }
@@ -160,6 +178,15 @@ impl<'a> Truth<'a> {
         let since = time.saturating_sub(WAIT_PEERS - self.news_time());
         let mut launches = self.history.launches_of(self.history.run_of(attempt));
         launches.any(|launch| launch.was_out_of_reach(since..time.saturating_sub(self.news_time())))
+    }
+
+    /// Then trainit waits for no program that has outlived its wrapper.
+    fn leaves_leftovers(self) -> bool {
+        self.scenario.options.leftovers == Some(Leftovers::Leave)
+    }
+
+    fn is_past_time_limit(self, time: Time) -> bool {
+        self.scenario.options.time_limit.is_some_and(|limit| time >= limit)
     }
 
     /// When its `--on-failure` command failed, or it gave up on a process that outlived SIGKILL.

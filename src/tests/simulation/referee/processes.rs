@@ -26,7 +26,7 @@ pub fn judge(truth: Truth, ruling: &mut Ruling) {
                         format!("launch {id} at {time:?}")
                     });
                 }
-                Fact::Abandoned(serial) => {
+                Fact::Abandoned(serial) if !truth.leaves_leftovers() => {
                     let killed = signals(earlier)
                         .find(|(_, it)| it.serial == *serial && it.signal == Signal::KILL);
                     let had_time = killed.is_some_and(|(then, _)| *time >= then + TIME_FOR_SIGKILL);
@@ -48,6 +48,7 @@ pub fn judge(truth: Truth, ruling: &mut Ruling) {
         }
         if let Some(stop) = first_stop {
             judge_stop_request(launch, stop, ruling);
+            count_long_save(truth, launch, stop, ruling);
         }
         if launch.ending.is_some() {
             let reports = launch.facts.iter().filter(|(_, fact)| *fact == Fact::Reported).count();
@@ -95,11 +96,19 @@ fn judge_sigkill(
     ruling: &mut Ruling,
 ) {
     let Owner::Worker { attempt: number, .. } = signalled.owner else { return };
+    let has_third_interrupt = truth.history.launches.iter().any(|launch| {
+        launch.stops.iter().filter(|it| it.signal == Signal::INT && it.time <= time).count() >= 3
+    });
+    if has_third_interrupt {
+        return;
+    }
     let details = || format!("launch {} at {time:?}: {signalled:?}", launch.id);
     let grace = truth.scenario.options.grace;
     let attempt = truth.history.attempt_of(launch.id, number).unwrap();
     if let Some(told) = attempt.workers_on(launch.id).filter_map(|worker| worker.told).min() {
-        let has_waited = time + ms(150) >= told + grace.unwrap_or(SHORTEST_GRACE);
+        // An orphaned shell gets no signal in its first second, since it may become a `tee`.
+        let began = if told < attempt.started + seconds(1) { attempt.started } else { told };
+        let has_waited = time + ms(150) >= began + grace.unwrap_or(SHORTEST_GRACE);
         ruling.require(Rule::SigkillWaitsForTheGrace, has_waited, details);
     }
     if let (None, Some(stop)) = (grace, launch.binding_stops().next()) {
@@ -109,6 +118,16 @@ fn judge_sigkill(
             .filter(|(_, it)| it.signal == Signal::KILL && is_of_attempt(it.owner));
         let had_begun = kills.next().is_some_and(|(first, _)| first <= stop.time);
         ruling.require(Rule::SigkillSparesThePlatformsSave, had_begun, details);
+    }
+}
+
+/// A worker that outlasted the shortest grace with no SIGKILL is a case of the rule too.
+fn count_long_save(truth: Truth, launch: &Launch, stop: Time, ruling: &mut Ruling) {
+    let mut workers = truth.history.attempts_of(launch.id).flat_map(|it| it.workers_on(launch.id));
+    if truth.scenario.options.grace.is_none()
+        && workers.any(|worker| worker.left.is_some_and(|end| end.time > stop + SHORTEST_GRACE))
+    {
+        *ruling.cases.entry(Rule::SigkillSparesThePlatformsSave).or_default() += 1;
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Rule, Ruling, Truth};
 use crate::base::node::NodeRole;
 use crate::supervisor::verdict::HANG_STATUS;
-use crate::tests::simulation::history::{Attempt, Blame, Ending, Fact, Launch, Verdict};
+use crate::tests::simulation::history::{Attempt, Blame, Ending, Fact, FaultKind, Launch, Verdict};
 use crate::tests::simulation::kernel::Why;
 use crate::tests::simulation::scenario::{STEP_TIME, Time};
 
@@ -81,7 +81,11 @@ fn judge_next(
     let Some(attempt) = truth.history.attempt_of(launch.id, verdict.attempt) else { return };
     let is_stopped = truth.history.members(attempt).any(|member| !member.stops.is_empty());
     let is_after_the_end = launch.role == NodeRole::Evaluator && truth.success(attempt).is_some();
-    if is_stopped || is_after_the_end || !truth.is_intact(attempt, time) {
+    if is_stopped
+        || truth.is_past_time_limit(time)
+        || is_after_the_end
+        || !truth.is_intact(attempt, time)
+    {
         return;
     }
     if !is_fatal && attempt.number < options.max_restarts && truth.unfit_since(launch).is_none() {
@@ -102,7 +106,7 @@ fn judge_next(
 fn judge_sequence(truth: Truth, attempts: &[&Attempt], ruling: &mut Ruling) {
     let options = &truth.scenario.options;
     let mut spent = 0;
-    for pair in attempts.windows(2) {
+    for (place, pair) in attempts.windows(2).enumerate() {
         let (last, next) = (pair[0], pair[1]);
         let details = || format!("attempt {} at {:?}", next.number, next.started);
         let still_runs = last.workers.iter().any(|worker| {
@@ -120,6 +124,15 @@ fn judge_sequence(truth: Truth, attempts: &[&Attempt], ruling: &mut Ruling) {
         }
         if options.restart_reset.is_some_and(|long| may_have_progressed_for(truth, last) >= long) {
             spent = 0;
+        }
+        let earlier = &attempts[..place];
+        if options.keeps_alive && may_have_got_further(truth, last, earlier) {
+            spent = 0;
+            continue;
+        }
+        // A restart for memory spends none of the count.
+        if last.faults.iter().any(|fault| fault.kind == FaultKind::FullMemory) {
+            continue;
         }
         spent += 1;
         ruling.require(
@@ -141,4 +154,18 @@ fn may_have_progressed_for(truth: Truth, attempt: &Attempt) -> Duration {
     let own_ends = own_ends.filter(|end| matches!(end.why, Why::Itself | Why::LostPeer));
     let last = own_ends.map(|end| end.time).fold(stalled, Time::max);
     last - attempt.started + STEP_TIME + truth.news_time()
+}
+
+fn may_have_got_further(truth: Truth, attempt: &Attempt, earlier: &[&Attempt]) -> bool {
+    let has_saved = |attempt: &Attempt| attempt.saves.iter().any(|save| save.is_whole);
+    let has_leaked = attempt.faults.iter().any(|fault| fault.kind == FaultKind::FullMemory);
+    let knows_checkpoints = truth.scenario.options.knows_checkpoints;
+    if knows_checkpoints && has_saved(attempt) {
+        return true;
+    }
+    if knows_checkpoints && earlier.iter().any(|it| has_saved(it)) {
+        // A checkpoint may have become whole after trainit's last look at the attempt before.
+        return earlier.last().is_some_and(|it| has_saved(it));
+    }
+    has_leaked || attempt.steps > 0 && earlier.last().is_none_or(|it| it.steps != attempt.steps)
 }

@@ -113,7 +113,7 @@ fn judge_leaving(truth: Truth, launch: &Launch, ruling: &mut Ruling) {
     let (Some(exited), Some(_)) = (launch.gone, &launch.ending) else { return };
     // Whoever signals trainit a second time won't wait for the peers.
     let is_hurried = truth.history.members(attempt).any(|member| member.stops.len() > 1);
-    if is_hurried || !truth.is_intact(attempt, exited) {
+    if is_hurried || truth.leaves_leftovers() || !truth.is_intact(attempt, exited) {
         return;
     }
     let own_end = attempt.workers_on(launch.id).filter_map(|it| Some(it.end?.time)).max();

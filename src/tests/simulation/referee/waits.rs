@@ -49,6 +49,8 @@ fn judge_promptness(truth: Truth, attempt: &Attempt, ruling: &mut Ruling) {
     if has_lingered || attempt.faults[0].time + truth.scenario.latency < shown {
         deadline += TIME_FOR_THE_CULPRIT;
     }
+    deadline =
+        attempt.saves.iter().map(|save| save.span.end + seconds(1)).fold(deadline, Time::max);
     if truth.success(attempt).is_some() || !truth.is_intact(attempt, deadline) {
         return;
     }
@@ -128,11 +130,10 @@ fn may_give_up(truth: Truth, launch: &Launch, time: Time) -> bool {
         let is_leaving = peer.stops.iter().any(|stop| stop.time <= time)
             || truth.unfit_since(peer).is_some_and(|unfit| unfit <= time);
         let was_away = peer.has_outage_in(&lately);
-        peer.booted <= lately.start
-            && !peer.is_gone_by(time - Duration::from_nanos(1))
-            && !is_leaving
-            && !was_away
-            && !(is_busy && peer.has_outage_in(&(Time::ZERO..time)))
+        let is_there =
+            peer.booted <= lately.start && !peer.is_gone_by(time - Duration::from_nanos(1));
+        let is_behind = is_busy && peer.has_outage_in(&(Time::ZERO..time));
+        is_there && !is_leaving && !was_away && !is_behind
     };
     let is_missing = |machine| !peers().any(|peer| peer.machine == machine && is_available(peer));
     let began = history.attempts_of(launch.id).map(|attempt| attempt.started).max();

@@ -1,5 +1,6 @@
 //! Playing a scenario: the clock, and each launch of trainit on its machine.
 
+mod interludes;
 mod platform;
 mod training;
 
@@ -36,6 +37,9 @@ enum Action {
     EndOfGrace(LaunchId),
     Step(AttemptId),
     FrameworkTimeout(AttemptId),
+    /// The attempt's last save is due to be whole.
+    EndOfSave(AttemptId),
+    TimeLimit,
 }
 
 /// A launch that has neither exited nor vanished.
@@ -121,6 +125,8 @@ impl World {
             Action::EndOfGrace(launch) => self.end_grace(launch),
             Action::Step(attempt) => self.step(attempt),
             Action::FrameworkTimeout(attempt) => self.time_out(attempt),
+            Action::EndOfSave(attempt) => self.end_save(attempt),
+            Action::TimeLimit => self.reach_time_limit(),
         }
     }
 

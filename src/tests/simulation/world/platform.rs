@@ -10,7 +10,7 @@ use crate::tests::simulation::adapter::{Input, Trainit};
 use crate::tests::simulation::history::{
     Ending, Fact, FaultKind, Launch, LaunchId, Sender, StopRequest,
 };
-use crate::tests::simulation::kernel::Owner;
+use crate::tests::simulation::kernel::{Owner, Why};
 use crate::tests::simulation::scenario::{Incident, Kind, OnStop, Program, Time, seconds};
 
 /// After this long the platform ends what ignores its signal.
@@ -27,6 +27,9 @@ impl World {
             if !incidents.iter().any(|(_, late, it)| *late == machine && *it == Incident::Boot) {
                 self.plan(Time::ZERO, Action::Boot { machine, run: 0 });
             }
+        }
+        if let Some(time) = self.scenario.options.time_limit {
+            self.plan_at(time, Action::TimeLimit);
         }
         for (time, machine, incident) in incidents {
             self.plan_at(time, Action::Incident(machine, incident));
@@ -129,7 +132,16 @@ impl World {
                 self.pause(launch, lasts, from_platform(Signal::TSTP), from_platform(Signal::CONT));
             }
             Incident::Lull(lasts) => self.lull(launch, lasts),
+            Incident::Work(lasts) => self.work(launch, lasts),
+            Incident::Save(lasts) => self.save(launch, lasts),
+            Incident::Leak => self.leak(launch),
             Incident::Boot | Incident::NewJob => unreachable!("they need no running launch"),
+        }
+    }
+
+    pub(super) fn reach_time_limit(&mut self) {
+        if let Some(&hub) = self.newest.get(&0) {
+            self.note_fault(hub, FaultKind::TimeLimit);
         }
     }
 
@@ -139,13 +151,16 @@ impl World {
     }
 
     fn pause(&mut self, launch: LaunchId, lasts: Duration, begin: Input, end: Input) {
+        let is_training = self.is_training_on(launch);
         let record = &mut self.history.launches[launch];
         let is_paused = record.pauses.iter().any(|pause| self.now <= pause.end);
-        if is_paused || record.role != NodeRole::Trainer || record.index.is_none() {
+        // A node whose workers have all finished holds nobody up.
+        let has_finished = self.running[&launch].attempt.is_some() && !is_training;
+        if is_paused || has_finished || record.role != NodeRole::Trainer || record.index.is_none() {
             return;
         }
         record.pauses.push(self.now..self.now + lasts);
-        self.postpone(launch, lasts);
+        self.postpone(launch, lasts, |end| end.why == Why::Itself);
         self.wake(launch, begin);
         self.plan(lasts, Action::Wake(launch, end));
     }

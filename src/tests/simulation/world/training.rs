@@ -18,16 +18,21 @@ const FRAMEWORK_TIMEOUT: Duration = seconds(300);
 /// What the world needs to know of an attempt, and the referee doesn't.
 #[derive(Debug, Default)]
 pub struct Training {
-    steps: u32,
-    quiet_until: Time,
+    pub quiet_until: Time,
+    pub working_until: Time,
     /// A rank has closed its connections.
     has_lost_peer: bool,
 }
 
 impl World {
     /// The attempt that this launch last took part in.
-    fn current_attempt(&self, launch: LaunchId) -> Option<AttemptId> {
+    pub(super) fn current_attempt(&self, launch: LaunchId) -> Option<AttemptId> {
         self.running.get(&launch)?.attempt
+    }
+
+    pub(super) fn is_training_on(&self, launch: LaunchId) -> bool {
+        let Some(id) = self.current_attempt(launch) else { return false };
+        self.history.attempts[id].workers_on(launch).any(|worker| worker.left.is_none())
     }
 
     fn worker_mut(&mut self, launch: LaunchId, owner: Owner) -> Option<&mut Worker> {
@@ -124,7 +129,9 @@ impl World {
                 worker.left = Some(end);
                 let place = worker.place;
                 self.record(launch, Fact::Left(owner, end));
-                self.running.get_mut(&launch).unwrap().trainit.last_words.insert(place, end.why);
+                let trainit = &mut self.running.get_mut(&launch).unwrap().trainit;
+                trainit.last_words.insert(place, end.why);
+                trainit.sensors.saver.take_if(|saver| *saver == place);
                 self.note_own_failure(launch, place, end);
                 if !end.is_success() {
                     self.lose_rank(launch, true);
@@ -194,6 +201,7 @@ impl World {
         let now = self.now;
         let number = self.history.attempts[id].number;
         let has_lost_peer = self.trainings[id].has_lost_peer;
+        self.keep_waiting(id, launch, Time::MAX);
         if let Some(kernel) = self.training_kernel(launch) {
             kernel.stall(now, number);
             if has_lost_peer {
@@ -211,20 +219,18 @@ impl World {
         Some(&mut self.running.get_mut(&launch)?.trainit.kernel)
     }
 
-    pub(super) fn postpone(&mut self, launch: LaunchId, by: Duration) {
+    pub(super) fn postpone(
+        &mut self,
+        launch: LaunchId,
+        by: Duration,
+        is_held_up: fn(&End) -> bool,
+    ) {
         let Some(id) = self.current_attempt(launch) else { return };
         let number = self.history.attempts[id].number;
         for member in self.history.attempts[id].members.clone() {
             if let Some(kernel) = self.training_kernel(member) {
-                kernel.postpone(number, by);
+                kernel.postpone(number, by, is_held_up);
             }
-        }
-    }
-
-    pub(super) fn lull(&mut self, launch: LaunchId, lasts: Duration) {
-        if let Some(id) = self.current_attempt(launch) {
-            self.trainings[id].quiet_until = self.now + lasts;
-            self.postpone(launch, lasts);
         }
     }
 
@@ -253,7 +259,7 @@ impl World {
         let script = self.scenario.script(attempt.number);
         let hangs_after = script.hangs_after;
         let is_stalled = attempt.stalled.is_some();
-        let is_warning = is_stalled && script.warns_while_stalled && self.trainings[id].steps > 0;
+        let is_warning = is_stalled && script.warns_while_stalled && attempt.steps > 0;
         let is_over = self.history.members(attempt).all(|launch| {
             launch.gone.is_some() || attempt.workers_on(launch.id).all(|it| it.left.is_some())
         });
@@ -264,6 +270,10 @@ impl World {
         }
         let is_paused = self.history.members(attempt).any(|launch| launch.is_paused_at(now));
         self.plan(STEP_TIME, Action::Step(id));
+        let is_at_work = !is_stalled && now < self.trainings[id].working_until;
+        if is_at_work && self.scenario.options.learns_limit {
+            self.history.attempts[id].signs_of_life.push(now);
+        }
         if is_paused || !is_whole || now < self.trainings[id].quiet_until {
             return;
         }
@@ -275,8 +285,8 @@ impl World {
         if has_shown_life {
             self.history.attempts[id].signs_of_life.push(now);
         }
-        self.trainings[id].steps += 1;
-        if hangs_after == Some(self.trainings[id].steps) {
+        self.history.attempts[id].steps += 1;
+        if hangs_after == Some(self.history.attempts[id].steps) {
             self.stall(id);
         }
     }
@@ -288,6 +298,10 @@ impl World {
         for launch in self.history.attempts[id].members.clone() {
             let Some(running) = self.running.get_mut(&launch) else { continue };
             let trainit = &mut running.trainit;
+            if !only_prints && trainit.kernel.alive().any(|it| it.is_training_in(number)) {
+                trainit.sensors.steps += 1;
+                has_shown_life |= self.scenario.is_observed;
+            }
             let mut printers = Vec::new();
             for process in trainit.kernel.alive().filter(|it| it.is_training_in(number)) {
                 let Owner::Worker { place, .. } = process.owner else { continue };
@@ -295,7 +309,7 @@ impl World {
                     printers.push(place);
                 }
                 if process.program.has_heartbeat && !only_prints {
-                    trainit.touched.push(place);
+                    trainit.sensors.touched.push(place);
                     has_shown_life = true;
                 }
             }

@@ -227,7 +227,7 @@ fn the_samples_are_messages() {
 }
 
 proptest! {
-    #![proptest_config(super::config())]
+    #![proptest_config(crate::tests::config())]
 
     #[test]
     fn messages_survive_any_cutting(serials in vec(any::<u64>(), 0..5), size in 1..40usize) {

@@ -1,29 +1,33 @@
 //! One launch of trainit: the real supervisor and link, driven as `runtime/driver` drives them.
 //!
-//! No other file of the simulation knows their events, effects or options.
+//! No other part of the simulation knows their events, effects or options.
+
+mod options;
+mod wording;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Instant;
 
-use super::history::{Blame, Ending, Fact, Launch, NodeId, Signalled, Verdict};
+use options::{link_config, policy};
+use wording::{ending_of, stderr_of, translate};
+
+use super::history::{Ending, Fact, Launch, Signalled};
 use super::kernel::{Change, Kernel, Owner, Why};
 use super::network::{Connection, Packet, Request};
-use super::scenario::{Kind, Program, Scenario, SecondRun, Time, WAIT_PEERS};
+use super::scenario::{Kind, Program, Scenario, Time};
+use super::sensors::Sensors;
 use crate::base::error::Error;
 use crate::base::node::{Node, NodeRole};
 use crate::base::signal::Signal;
-use crate::link::messages::Shape;
-use crate::link::{self, Config, Fault, Link, Part, Task};
+use crate::link::{self, Fault, Link, Part, Task};
 use crate::process_tree::table::ProcessSnapshot;
-use crate::supervisor::verdict::{self, Cause, CauseKind};
+use crate::supervisor::verdict::CauseKind;
 use crate::supervisor::{
-    Alert, Collection, Complaint, Effect, Event, HangLimit, HangPolicy, Order, Outcome, Policy,
-    Recipient, RecoveryPolicy, RestartLimit, RestartPolicy, Stage, StopPolicy, Supervisor,
+    Alert, Collection, Complaint, Effect, Event, Order, Outcome, Recipient, Stage, Supervisor,
     Surroundings, TrainingCheck, WorkerSpec,
 };
 use crate::training::evidence::{Evidence, WorkerOutput};
-use crate::training::saves::SaveSample;
 
 /// What can wake trainit.
 #[derive(Debug)]
@@ -57,117 +61,12 @@ pub struct Trainit {
     /// The serials of the processes that have had SIGKILL.
     killed: Vec<u64>,
     pub kernel: Kernel,
-    /// The places of the workers that have touched their heartbeat files since trainit looked.
-    pub touched: Vec<usize>,
+    pub sensors: Sensors,
     /// Why each worker's main program left, which shows in its last lines.
     pub last_words: BTreeMap<usize, Why>,
     /// The world takes these two after each input.
     pub facts: Vec<Fact>,
     pub requests: Vec<Request>,
-}
-
-fn policy(scenario: &Scenario) -> Policy {
-    let options = &scenario.options;
-    let restarts = RestartPolicy {
-        limit: RestartLimit::Count(options.max_restarts),
-        reset_after: options.restart_reset,
-        fatal_statuses: options.fatal_statuses.clone(),
-    };
-    let hangs = options.hang_timeout.map(|timeout| HangPolicy {
-        limit: HangLimit::Fixed(timeout),
-        start_timeout: Some(options.start_timeout).filter(|time| !time.is_zero()),
-    });
-    let is_watched = scenario.is_linked() || options.has_recovery();
-    Policy {
-        stops: StopPolicy {
-            target: options.target,
-            rewrites: options.rewrites.clone(),
-            grace: options.grace,
-            leftovers: options.leftovers,
-            ..StopPolicy::default()
-        },
-        recovery: RecoveryPolicy {
-            restarts: (options.max_restarts > 0).then_some(restarts),
-            hangs,
-        },
-        hook_timeout: options.hook_timeout,
-        is_linked: scenario.is_linked(),
-        checks_training: is_watched,
-        stop_is_failure: is_watched,
-        ..Policy::default()
-    }
-}
-
-fn link_config(scenario: &Scenario, launch: &Launch, node: Node) -> Config {
-    let mut seed = [0; 32];
-    seed[..size_of::<usize>()].copy_from_slice(&launch.id.to_le_bytes());
-    let is_same_command = scenario.second_run == Some(SecondRun::SameCommand);
-    // Two runs of one script have the same name, and two jobs have not.
-    let job = if scenario.second_run.is_some() { 0 } else { launch.run };
-    Config {
-        job: if scenario.options.is_named { format!("job-{job}") } else { String::new() },
-        key: Default::default(),
-        seed,
-        shape: Shape {
-            trainers: scenario.trainers,
-            servers: scenario.servers,
-            evaluators: scenario.evaluators,
-            workers: (node.role == NodeRole::Trainer).then_some(scenario.workers_per_node),
-        },
-        node,
-        hosts: Rc::default(),
-        address: "hub".to_owned(),
-        join_timeout: WAIT_PEERS,
-        command_hash: if is_same_command { 0 } else { launch.run.into() },
-        policy: policy(scenario),
-        options: Default::default(),
-        agenda: Default::default(),
-    }
-}
-
-fn node_id(node: &Node) -> NodeId {
-    (node.role, node.index.unwrap_or(usize::MAX))
-}
-
-fn translate(verdict: &verdict::Verdict) -> Verdict {
-    let blame = match &verdict.cause {
-        Cause::Success => Blame::Success,
-        Cause::Failure(worker) => Blame::Failure {
-            node: node_id(&worker.node),
-            rank: worker.rank,
-            status: worker.exit.status(),
-        },
-        Cause::Hang(hang) => {
-            let suspect = hang.suspect.as_ref();
-            Blame::Hang { suspect: suspect.map(|it| (node_id(&it.node), it.standing.rank)) }
-        }
-        Cause::Stopped { node, request } => {
-            Blame::Stopped { node: node_id(node), signal: request.signal }
-        }
-        Cause::Lost { node, .. } => Blame::Lost { node: node_id(node) },
-        Cause::Error(_) => Blame::Error,
-    };
-    Verdict { attempt: verdict.attempt, blame }
-}
-
-fn ending_of(outcome: &Outcome) -> Ending {
-    Ending {
-        status: outcome.status,
-        restarts: outcome.restarts,
-        verdict: outcome.verdict.as_ref().map(translate),
-        stop_signal: outcome.stop_signal(),
-    }
-}
-
-fn stderr_of(why: Option<&Why>) -> String {
-    let error = match why {
-        Some(Why::LostPeer) => {
-            "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer"
-        }
-        Some(Why::RaisedWhileSaving) => "OSError: [Errno 28] No space left on device",
-        _ => return String::new(),
-    };
-    format!("Traceback (most recent call last):\n  File \"train.py\", line 9, in step\n{error}\n")
 }
 
 impl Trainit {
@@ -179,7 +78,7 @@ impl Trainit {
             let max_unauthenticated = 2 * scenario.machines() + 8;
             let part =
                 if launch.machine == 0 { Part::Hub { max_unauthenticated } } else { Part::Member };
-            let config = link_config(scenario, launch, node.clone());
+            let config = link_config(scenario, launch, node.clone(), epoch);
             link = Some(Link::new(epoch + launch.booted, config, part));
         }
         let mut trainit = Self {
@@ -194,7 +93,7 @@ impl Trainit {
             has_declared_hang: false,
             killed: Vec::new(),
             kernel: Kernel::new(scenario.reuses_pids),
-            touched: Vec::new(),
+            sensors: Sensors::default(),
             last_words: BTreeMap::new(),
             facts: Vec::new(),
             requests: Vec::new(),
@@ -223,7 +122,7 @@ impl Trainit {
             WorkerSpec { name, rank, ..WorkerSpec::default() }
         };
         let specs = (0..self.scenario.workers_of(self.node.role)).map(spec).collect();
-        let policy = policy(&self.scenario);
+        let policy = policy(&self.scenario, self.epoch);
         self.supervisor = Some(Supervisor::new(self.epoch + now, policy, surroundings, specs));
     }
 
@@ -367,7 +266,25 @@ impl Trainit {
     }
 
     fn look_for_saves(&mut self, is_close_look: bool) {
-        self.answers.push_back(Event::Saves { sample: SaveSample::default(), is_close_look });
+        let sample = self.sensors.saves(self.scenario.options.knows_checkpoints);
+        self.answers.push_back(Event::Saves { sample, is_close_look });
+    }
+
+    fn is_observed(&self) -> bool {
+        self.scenario.is_observed && self.node.role == NodeRole::Trainer
+    }
+
+    fn check_training(&mut self, now: Time) -> TrainingCheck {
+        self.look_for_saves(false);
+        let mut check = TrainingCheck {
+            heartbeats: std::mem::take(&mut self.sensors.touched),
+            memory: Some(self.sensors.memory()),
+            ..TrainingCheck::default()
+        };
+        if self.is_observed() {
+            check.ranks = self.sensors.ranks(now, &self.kernel, self.attempt);
+        }
+        check
     }
 
     fn tell(&mut self, now: Time, event: Event) {
@@ -407,13 +324,7 @@ impl Trainit {
                 let table = Rc::new(self.kernel.table(now));
                 return Some(Event::Processes(ProcessSnapshot::Table(table), scope));
             }
-            Effect::CheckTraining => {
-                let heartbeats = std::mem::take(&mut self.touched);
-                return Some(Event::Checked(TrainingCheck {
-                    heartbeats,
-                    ..TrainingCheck::default()
-                }));
-            }
+            Effect::CheckTraining => return Some(Event::Checked(self.check_training(now))),
             Effect::LookForSaves => self.look_for_saves(true),
             Effect::Alert(alert) => self.on_alert(alert),
             Effect::TriggerRecorder => {
@@ -438,7 +349,7 @@ impl Trainit {
             }
             self.attempt = attempt;
             self.has_declared_hang = false;
-            self.touched.clear();
+            self.sensors.begin_attempt();
             self.last_words.clear();
         }
         let rank = self.rank_of(place).unwrap_or(0);
@@ -485,7 +396,9 @@ impl Trainit {
         let output = |place| self.output_of(place);
         let workers = (0..self.scenario.workers_of(self.node.role)).map(output).collect();
         let evidence = Evidence { workers, ..Evidence::default() };
-        Event::Collected(Collection { evidence, steps: None, unix_time: now })
+        let steps = self.sensors.steps;
+        let steps = if self.is_observed() && steps > 0 { Some(steps..=steps) } else { None };
+        Event::Collected(Collection { evidence, steps, unix_time: now })
     }
 
     fn output_of(&self, place: usize) -> WorkerOutput {

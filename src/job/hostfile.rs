@@ -116,7 +116,8 @@ fn read_line(line: &str, is_only_line: bool, mention: Mention) -> Result<(), Str
     let mut words = all_words.as_slice();
     let mut previous: Option<Entry> = None;
     let mut entry_count = 0;
-    while let Some((entry, rest)) = read_entry(&line, words)? {
+    let has_commas = line.contains([',', ';']);
+    while let Some((entry, rest)) = read_entry(&line, has_commas, words)? {
         words = rest;
         entry_count += 1;
         if let Some(before) = previous
@@ -124,7 +125,7 @@ fn read_line(line: &str, is_only_line: bool, mention: Mention) -> Result<(), Str
         {
             // Is this another host, or a second column about the one before?
             let is_pair = entry_count == 2 && words.is_empty();
-            let may_be_column = match (is_only_line, line.contains([',', ';'])) {
+            let may_be_column = match (is_only_line, has_commas) {
                 (true, true) => false,
                 (true, false) => is_pair && describes(before.hosts, entry.hosts),
                 (false, true) => describes(before.hosts, entry.hosts),
@@ -155,14 +156,14 @@ fn read_line(line: &str, is_only_line: bool, mention: Mention) -> Result<(), Str
 }
 
 /// Reads the first entry of `words`, which are part of `line`. Also returns the words after it.
-fn read_entry<'a>(line: &str, words: Words<'a>) -> Result<Option<(Entry<'a>, Words<'a>)>, String> {
+fn read_entry<'a>(line: &str, has_commas: bool, words: Words<'a>) -> Result<Option<(Entry<'a>, Words<'a>)>, String> {
     let Some((first, mut rest)) = words.split_first() else { return Ok(None) };
     let (hosts, mut slots) = split_slots(first);
     let is_name = |word: &&str| word.starts_with(char::is_alphabetic) && !is_setting(word);
     let is_like_etc_hosts = address::ip(hosts).is_some()
         && slots.is_none()
         && rest.first().is_some_and(is_name)
-        && !line.contains(',');
+        && !has_commas;
     if is_number(hosts) || hosts.eq_ignore_ascii_case("slots") || is_like_etc_hosts {
         return Err(format!("{} fits no hostfile's form", text::quoted(line)));
     }

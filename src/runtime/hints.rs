@@ -96,6 +96,10 @@ fn read_stderr(start: u64) -> Option<String> {
 /// of a torchrun between trainit and the ranks.
 fn first_cause(stderr: String) -> WorkerOutput {
     let mut output = WorkerOutput { stderr, ..WorkerOutput::default() };
+    if has_mixed_tracebacks(&output.stderr) {
+        // Without the headings, the last lines count as a whole.
+        output.stderr = output.stderr.replace(TRACEBACK, "");
+    }
     while (output.blames_a_peer() || output.last_words().contains("ChildFailedError"))
         && let Some(last) = output.stderr.rfind(TRACEBACK)
         && output.stderr[..last].contains(TRACEBACK)
@@ -103,4 +107,13 @@ fn first_cause(stderr: String) -> WorkerOutput {
         output.stderr.truncate(last);
     }
     output
+}
+
+/// Whether the last traceback began before the one before it had come to its exception.
+fn has_mixed_tracebacks(stderr: &str) -> bool {
+    let mut from_the_end = stderr.rsplit(TRACEBACK).skip(1);
+    match (from_the_end.next(), from_the_end.next()) {
+        (Some(earlier), Some(_)) => !earlier.contains("Error: ") && !earlier.contains("Exception"),
+        _ => false,
+    }
 }

@@ -40,7 +40,7 @@ fn the_program_counts_and_not_a_word_in_its_arguments() {
 
 #[test]
 fn each_copying_tool_in_the_manual_is_known() {
-    let (_, list) = include_str!("../../docs/stopping.md").split_once("The tools are").unwrap();
+    let (_, list) = include_str!("../../docs/stop-rules.md").split_once("The tools are").unwrap();
     let tools: Vec<_> = list.split('.').next().unwrap().split('`').skip(1).step_by(2).collect();
     assert!(tools.contains(&"aws") && tools.contains(&"zstd"));
     for tool in tools {

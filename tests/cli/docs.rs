@@ -105,17 +105,21 @@ fn the_licence_page_names_every_crate_in_the_binary() {
 }
 
 #[test]
-fn every_platform_has_a_section_that_says_how_it_was_verified() {
+fn every_platform_has_an_entry_and_says_how_it_was_verified() {
     let refusal = job().run("--platform ?").stderr;
     let names: Vec<_> = refusal.trim().split("choose from ").nth(1).unwrap().split(", ").collect();
     assert_eq!(names.len(), 36);
-    let page = page("platforms.md");
     for name in names {
-        let section = page
-            .split("\n### ")
-            .find(|section| section.lines().next().unwrap().contains(&format!("`{name}`")));
-        assert!(section.is_some_and(|section| section.contains("Verified:")), "{name}");
+        for title in ["platforms.md", "verification.md"] {
+            assert!(page(title).contains(&format!("`{name}`")), "{title} lacks {name}");
+        }
     }
+}
+
+#[test]
+fn the_manual_is_short() {
+    let words: usize = pages().map(|(_, text)| text.split_whitespace().count()).sum();
+    assert!(words < 16_000, "{words} words");
 }
 
 #[test]

@@ -81,6 +81,16 @@ fn the_limit_on_open_files_is_the_workers_own_and_is_named_only_for_that_error()
 }
 
 #[test]
+fn two_tracebacks_that_are_mixed_in_one_file_still_get_their_cure() {
+    let mixed = "Traceback (most recent call last):\nTraceback (most recent call last):\n  \
+                 File \"a.py\", line 1, in <module>\n^^  File \"a.py\", line 1, in <module>\n\
+                 OSError: [Errno 24] Too many open files: '/dev/null'\n";
+    let job = job().file("mixed", mixed);
+    job.shell("ulimit -Sn 99; $TRAINIT sh -c 'cat mixed >&2; exit 1' 2>log");
+    assert!(job.read("log").contains("run ulimit -n"), "{}", job.read("log"));
+}
+
+#[test]
 fn a_cure_is_named_only_if_the_machine_agrees_with_the_error() {
     const SMALL_SHM: &str = "mount -t tmpfs -o size=64m none /dev/shm;";
     const NO_SHM: &str = "unable to allocate shared memory(shm) for file </torch_1>";

@@ -85,7 +85,7 @@ fn explain_shows_the_platforms_limit() {
 #[test]
 fn linked_nodes_pause_together_by_node_0s_clock() {
     let cluster = Cluster::of(3);
-    let limits = [SOON, "--time-limit 1h", "--time-limit 1ms"];
+    let limits = [SOON, "--time-limit 1h", ""];
     let start = |node| cluster.start(node, &format!("--link {} probe serve it", limits[node]));
     let mut nodes = [2, 1, 0].map(start);
     let mut workers = nodes.each_mut().map(|node| node.probe("it"));

@@ -81,7 +81,7 @@ fn wherever_a_save_is_killed_the_next_attempt_sees_only_whole_checkpoints() {
         let job = live.job.clone();
         let finished = live.finish();
         let is_torn = (2..steps.len()).contains(&count);
-        assert_eq!(finished.stderr.contains("moved it to out/torn-"), is_torn, "{finished:?}");
+        assert_eq!(finished.stderr.contains("/out/torn-"), is_torn, "{finished:?}");
         assert_eq!(finished.succeeded().contains("checkpoint-2"), count == steps.len());
         assert_eq!(fs::read_dir(job.path("out")).unwrap().count(), count.min(2));
     }

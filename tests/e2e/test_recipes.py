@@ -4,7 +4,7 @@ import pytest
 from harness.paths import E2E, FRAMEWORKS, SYSTEM_PATH
 from harness.process import run
 from harness.results import log
-from recipes import ACCELERATE, DEEPSPEED, KERAS, LIGHTNING, ORBAX, PAGE, STEPS, TRAINER
+from recipes import ACCELERATE, DEEPSPEED, KERAS, LIGHTNING, ORBAX, STEPS, TRAINER
 
 long = pytest.mark.long
 # What goes wrong at step 200, and how many steps the stop may cost.
@@ -93,7 +93,3 @@ def test_a_job_that_leaks_finishes_without_an_oom_kill_and_repeats_no_step(docke
     assert len(list(job.directory.glob("out/step-*"))) > STEPS // 100
     assert job.steps() == list(range(1, STEPS + 1))
     assert job.weights() == undisturbed_weights(docker, ACCELERATE, ranks=1)
-
-
-def test_the_page_is_short():
-    assert len(PAGE.read_text().split()) < 650

@@ -9,11 +9,10 @@ pub fn render() -> String {
 
 fn table(section: &Section) -> String {
     let rows: String = section.specs.iter().map(row).collect();
-    format!("### {}\n\n| Option | Variable | Meaning |\n|---|---|---|\n{rows}", section.title)
+    format!("### {}\n\n| Option | Meaning |\n|---|---|\n{rows}", section.title)
 }
 
 fn row(spec: &Spec) -> String {
     let synopsis = spec.synopsis().replace('|', "\\|");
-    let variable = spec.variable_name().map(|name| format!("`{name}`")).unwrap_or_default();
-    format!("| `{synopsis}` | {variable} | {} |\n", spec.meaning())
+    format!("| `{synopsis}` | {} |\n", spec.meaning())
 }

@@ -1,7 +1,7 @@
 //! A stop in progress. Whoever handles the signal is in charge of what is below it.
 //!
 //! Each step takes a fresh view of the descendants, and returns whom to signal now.
-//! `docs/stopping.md` has the rules as users see them; `walk/` applies them.
+//! `docs/stop-rules.md` has the rules as users see them; `walk/` applies them.
 
 mod record;
 mod tracking;

@@ -234,7 +234,7 @@ impl Generator {
             0 => OnStop::IsStuck,
             1..3 => OnStop::Ignores,
             3 => OnStop::Saves(seconds(35)),
-            4..12 => OnStop::Saves(seconds(4)),
+            4..12 => OnStop::Saves(seconds(self.any_of(&[4, 7]))),
             12..50 => OnStop::Saves(self.time(seconds(1))),
             50..60 => OnStop::Raises(ms(1) + self.time(seconds(2))),
             _ => OnStop::Dies,

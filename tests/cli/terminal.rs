@@ -257,7 +257,7 @@ fn bytes_pass_the_workers_terminal_unchanged() {
 
 #[test]
 fn the_workers_terminal_follows_the_windows_size() {
-    let script = "trap 'stty size <&2' WINCH; stty size <&2; while :; do sleep 0.02; done";
+    let script = "trap 'stty size <&2; exit' WINCH; stty size <&2; while :; do sleep 0.02; done";
     // With `-i` the shell has the real terminal, and so trainit gets no signal. A label takes room.
     for (options, shell, margin) in
         [("--max-restarts 1", "sh", 0), ("--max-restarts 1", "sh -i +m", 0), ("--label", "sh", 4)]

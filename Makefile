@@ -54,12 +54,13 @@ lint:
 	ruff format --check
 	git ls-files '*.py' | grep -v '/test_' | xargs mypy --python-version 3.12 --ignore-missing-imports --disallow-untyped-defs
 
-# The property tests and the composed entrypoints again, from a new seed and many more of them.
-# The entrypoints need root, and what `tests/e2e/install.sh debian` installs.
+# The property tests, the composed entrypoints and torchrun's launch lines again, from a new seed and
+# many more of them. The last two need root, and what `tests/e2e/install.sh debian torch` installs.
 fuzz: build
 	PROPTEST_RNG_SEED=$$(date +%s) PROPTEST_CASES=$${CASES:-200000} cargo test --locked --bin trainit
 	cd tests/e2e && python3 -B -m entrypoints.compare '$(CURDIR)/$(BINARY)' \
 		$${SEED:-$$(date +%s)} $${ENTRYPOINTS:-3000}
+	tests/e2e/launch_lines/run.sh $(BINARY) $${SEED:-$$(date +%s)} $${LINES_TO_LAUNCH:-500}
 
 mutants:
 	tests/mutants.sh

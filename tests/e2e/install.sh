@@ -54,7 +54,9 @@ part_tools() {
 
 part_tensorflow() {
     conda_forge python=3.12 pip
-    pypi tensorflow-cpu==2.22.0 keras==3.16.0 jax==0.10.2 orbax-checkpoint==0.12.13 xgboost-cpu==3.4.1
+    # TensorFlow does not import beside a later NumPy.
+    pypi tensorflow-cpu==2.22.0 numpy==2.5.4 keras==3.16.0 jax==0.10.2 orbax-checkpoint==0.12.13 \
+        xgboost-cpu==3.4.1
 }
 
 # MXNet's last release needs a NumPy that is too old for the others.

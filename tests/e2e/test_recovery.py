@@ -29,8 +29,9 @@ def test_ddp_ends_with_the_same_weights_after_four_kinds_of_fault(docker, undist
     assert "suspect is rank 2 " in deadlocked
     assert re.search(r"\| rank 2: .* at resuming_trainer.py:\d+ in deadlock", deadlocked)
     assert re.search(r"\| rank 0, rank 1: .* resuming_trainer.py:\d+ in train", deadlocked)
-    # None of them needs scrolling.
-    assert max(told.count("\n") for told in (killed, raised, stopped, deadlocked)) <= 10
+    # No verdict needs scrolling. The stacks from halfway to the limit come before it.
+    verdicts = [told.split("the job hung")[-1] for told in (killed, raised, stopped, deadlocked)]
+    assert max(verdict.count("\n") for verdict in verdicts) <= 10
 
     # The script does nothing to have its stacks printed.
     stacks = [(docker.shared / f"logs/attempt-3/rank-{rank}.log").read_text() for rank in range(3)]
@@ -41,7 +42,7 @@ def test_ddp_ends_with_the_same_weights_after_four_kinds_of_fault(docker, undist
 @pytest.mark.parametrize(
     ("environment", "where", "why"),
     [
-        ("torch", "forward", "stood elsewhere"),
+        ("torch", "forward", "never came to the others' collective"),
         ("torch", "loader", "was waiting for its data loader"),
         ("tensorflow", "tensorflow", "stood elsewhere"),
         ("tensorflow", "jax", "did not exit after ValueError: shard 7 is empty"),

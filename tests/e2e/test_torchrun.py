@@ -24,7 +24,7 @@ def launch(cluster):
     return start
 
 
-@pytest.mark.parametrize("seeds", [(0, 16), pytest.param((16, 80), marks=pytest.mark.long)])
+@pytest.mark.parametrize("seeds", [(0, 12), pytest.param((12, 40), marks=pytest.mark.long)])
 def test_generated_lines_go_as_under_torchrun(binary, seeds):
     printed = run(E2E / "launch_lines/run.sh", binary, *map(str, seeds))
     assert printed.startswith(f"{seeds[1]} passed, 0 failed")

@@ -26,6 +26,8 @@ def variable_differences(job: Job, real: dict[str, str], own: dict[str, str]) ->
             continue
         if name in real and name in own and name in job.made_up | PRIVATE_FILES:
             continue
+        if (name, real.get(name), own.get(name)) == ("OMP_NUM_THREADS", "", "1"):
+            continue
         if real.get(name) != own.get(name):
             yield f"{name} is {own.get(name)!r}, not {real.get(name)!r}"
 

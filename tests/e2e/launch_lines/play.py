@@ -100,6 +100,7 @@ def enter_host(node: Node, job: Job) -> None:
     os.unshare(os.CLONE_NEWUTS)
     socket.sethostname(node.host)
     os.setsid()
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     for descriptor, stream in (1, "stdout"), (2, "stderr"):
         os.dup2(os.open(f"{stream}-{node.host}", os.O_WRONLY | os.O_CREAT), descriptor)
     os.environ.clear()

@@ -169,7 +169,7 @@ def main() -> None:
     trainit, *launchers = sys.argv[1:]
     for launcher in launchers or [*TRAINIT_OPTIONS, "torchrun", "ft_launcher"]:
         if launcher == "ft_launcher" and not importlib.util.find_spec("nvidia_resiliency_ext"):
-            print("\nSKIPPED ft_launcher: nvidia-resiliency-ext is not on PYTHONPATH")
+            print("\nSKIPPED ft_launcher: run tests/e2e/install.sh nvrx")
         else:
             measure(launcher, os.path.abspath(trainit))
 

@@ -3,10 +3,11 @@
 use std::process::Command;
 
 use crate::Bench;
-use crate::torchrun::installed;
+use crate::torchrun::{e2e_home, installed};
 
 pub fn compare(bench: &Bench) {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/bench/losses.py");
-    let status = Command::new(installed("python")).arg(script).arg(&bench.trainit).status();
-    assert!(status.unwrap().success());
+    let mut command = Command::new(installed("python"));
+    command.env("PYTHONPATH", e2e_home().join("nvrx")).arg(script).arg(&bench.trainit);
+    assert!(command.status().unwrap().success());
 }

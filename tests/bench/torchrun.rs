@@ -12,11 +12,13 @@ const WORKERS: usize = 8;
 
 /// A program of the PyTorch environment that the end-to-end tests use.
 pub fn installed(name: &str) -> PathBuf {
-    let home = std::env::var_os("TRAINIT_E2E_HOME")
-        .map_or_else(|| PathBuf::from("/var/tmp/trainit-e2e"), PathBuf::from);
-    let program = home.join("torch/bin").join(name);
+    let program = e2e_home().join("torch/bin").join(name);
     assert!(program.exists(), "{} is missing: run tests/e2e/install.sh", program.display());
     program
+}
+
+pub fn e2e_home() -> PathBuf {
+    std::env::var_os("TRAINIT_E2E_HOME").map_or_else(|| "/var/tmp/trainit-e2e".into(), PathBuf::from)
 }
 
 /// torchrun looks every 100 ms, so a crash must come at any moment of that cycle.

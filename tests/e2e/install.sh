@@ -47,6 +47,12 @@ part_deepspeed() {
         py-cpuinfo==9.0.0
 }
 
+# NVIDIA's ft_launcher, which only the benchmark needs.
+part_nvrx() {
+    "$HOME_DIR/torch/bin/python" -m pip install --quiet --no-cache-dir --no-deps --target "$PREFIX" \
+        nvidia-resiliency-ext==0.4.1 defusedxml==0.7.1 nvidia-ml-py==13.620.70
+}
+
 part_tools() {
     conda_forge python=3.12 pip conda=26.7.3 uv=0.12.21
     pypi pytest==9.2.0 pexpect==4.9.0 pyyaml==6.0.3 mpi4py==4.1.2

@@ -17,9 +17,12 @@ FAILING = {
         STORAGE, options=f"{OBSERVED} --link", status=1, words="ConnectionResetError"
     ),
     "cannot-exit": Job(
-        "ddp_with_cleanup 1:raise_and_linger", options=UNOBSERVED, status=1, words="CUDA error"
+        "ddp 1:raise_and_linger all:reduce_with_a_timeout",
+        options=UNOBSERVED,
+        status=1,
+        words="CUDA error",
     ),
-    "killed-loader": Job("ddp 1:be_killed:loader", options=OBSERVED, status=1, words="loader"),
+    "killed-loader": Job("ddp 1:be_killed:loader", options=OBSERVED, status=1, words="DataLoader"),
     "exit-linked": linked(EXIT, options=RESTARTS, status=42, in_ci=True),
 }
 

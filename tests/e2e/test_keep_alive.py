@@ -18,7 +18,7 @@ from workers.oddities import SECONDS
 # JAX and Keras show no steps, so this limit holds for the whole job.
 NO_STEPS = f"{AUTO} --start-timeout=3s"
 # Only a fixed limit, or the framework's timeout, ends a job in which a rank keeps computing.
-FIXED = "--hang-timeout=4s --start-timeout=2m"
+FIXED = "--hang-timeout=4s --start-timeout=30s"
 
 TORCHRUN = [program("torch", "torchrun"), "--nproc-per-node=2"]
 ACCELERATE = [program("torch", "accelerate"), "launch", "--multi_gpu", "--num_processes=2"]

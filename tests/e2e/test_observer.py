@@ -74,7 +74,9 @@ def test_a_venv_is_observed(cluster):
 def test_an_isolated_python_is_watched_from_outside(cluster):
     # -I also keeps the script's own folder off the path.
     start = "import sys; sys.path.append('/mnt/workers'); import odd_job; odd_job.ddp()"
-    command = [program("torch"), "-I", "-c", start, "ddp", "0:evaluate", "1:deadlock"]
+    # And it ignores PYTHONFAULTHANDLER, without which there are no stacks.
+    python = [program("torch"), "-I", "-X", "faulthandler"]
+    command = [*python, "-c", start, "ddp", "0:evaluate", "1:deadlock"]
     job = cluster.start("trainit", *HANG, "--start-timeout=3s", *command, env=ENV)
     assert_rank_1_is_named(job, cluster.shared)
     assert log(job).count("runs without the observer") == 1

@@ -41,9 +41,7 @@ class BatchJob:
         print((self.slurm.shared / f"{self.id}.out").read_text()[-4000:])
         return self.field("JobState")
 
-    def start_now(self):
-        """Slurm holds a requeued job for two minutes."""
-        self.slurm.shell(f"scontrol update JobId={self.id} StartTime=now")
+    def await_next_allocation(self):
         wait_until(lambda: self.field("JobState") != "PENDING", "the next allocation")
 
 
@@ -52,20 +50,20 @@ class BatchJob:
 def test_three_allocations_with_a_crash_during_a_save(slurm, recipe):
     job = recipe.lay_out(slurm.shared / "job")
     job.order("slow-from-50", "tear-at-200", "slow-from-250")
-    batch = BatchJob(slurm, "job", recipe.after_keep_alive, runs_for_seconds=55)
+    batch = BatchJob(slurm, "job", recipe.after_keep_alive, runs_for_seconds=40)
 
     assert batch.rests_as() == "PENDING"
     paused_at = job.steps()[-1]
     assert 50 < paused_at < 200
     job.cancel("slow-from-50")
-    batch.start_now()
+    batch.await_next_allocation()
 
     assert batch.rests_as() == "PENDING"
     assert not job.has("tear-at-200")
     assert len(job.set_aside()) == (recipe is TRAINER)
     assert job.steps()[-1] > 250
     job.cancel("slow-from-250")
-    batch.start_now()
+    batch.await_next_allocation()
 
     assert batch.rests_as() == "COMPLETED"
     assert batch.field("Restarts") == "2"

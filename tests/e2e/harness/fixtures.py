@@ -92,9 +92,11 @@ def slurm(binary: Path, shared: Path) -> Iterator[Cluster]:
 
 
 def each_of(*launchers: Mpi) -> object:
-    """A fixture that makes each of these in turn the cluster's `mpirun`."""
+    """A fixture that makes each of these in turn the cluster's `mpirun`. CI has time for two."""
+    marks = {mpi.name: [pytest.mark.long] for mpi in (OPEN_MPI_5, MPICH_5)}
+    cases = [pytest.param(mpi, id=mpi.name, marks=marks.get(mpi.name, [])) for mpi in launchers]
 
-    @pytest.fixture(params=launchers, ids=lambda mpi: mpi.name)
+    @pytest.fixture(params=cases)
     def install(request: pytest.FixtureRequest, cluster: Cluster) -> Mpi:
         chosen: Mpi = request.param
         chosen.install(cluster)

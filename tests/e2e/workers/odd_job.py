@@ -364,7 +364,7 @@ def keras() -> None:
     keras.utils.set_random_seed(0)
     model = keras.Sequential([keras.layers.Dense(1)])
     model.compile("adam", "mse")
-    odd = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda step, _: before_step(step))
+    odd = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda step, logs: before_step(step))
     samples = numpy.ones((STEPS * BATCH, 8))
     model.fit(samples, samples[:, 0], BATCH, callbacks=[odd])
     finish(model.get_weights())

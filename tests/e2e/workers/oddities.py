@@ -3,6 +3,8 @@
 A healthy oddity lasts SECONDS, which is well beyond the limit that the tests give.
 """
 
+from __future__ import annotations
+
 import ctypes
 import hashlib
 import importlib

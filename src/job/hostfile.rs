@@ -156,7 +156,11 @@ fn read_line(line: &str, is_only_line: bool, mention: Mention) -> Result<(), Str
 }
 
 /// Reads the first entry of `words`, which are part of `line`. Also returns the words after it.
-fn read_entry<'a>(line: &str, has_commas: bool, words: Words<'a>) -> Result<Option<(Entry<'a>, Words<'a>)>, String> {
+fn read_entry<'a>(
+    line: &str,
+    has_commas: bool,
+    words: Words<'a>,
+) -> Result<Option<(Entry<'a>, Words<'a>)>, String> {
     let Some((first, mut rest)) = words.split_first() else { return Ok(None) };
     let (hosts, mut slots) = split_slots(first);
     let is_name = |word: &&str| word.starts_with(char::is_alphabetic) && !is_setting(word);

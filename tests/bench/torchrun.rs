@@ -18,7 +18,8 @@ pub fn installed(name: &str) -> PathBuf {
 }
 
 pub fn e2e_home() -> PathBuf {
-    std::env::var_os("TRAINIT_E2E_HOME").map_or_else(|| "/var/tmp/trainit-e2e".into(), PathBuf::from)
+    std::env::var_os("TRAINIT_E2E_HOME")
+        .map_or_else(|| "/var/tmp/trainit-e2e".into(), PathBuf::from)
 }
 
 /// torchrun looks every 100 ms, so a crash must come at any moment of that cycle.

@@ -38,7 +38,7 @@ class BatchJob:
             return is_requeued or state not in ("PENDING", "RUNNING", "COMPLETING")
 
         wait_until(is_at_rest, "the allocation's end")
-        print((self.slurm.shared / f"{self.id}.out").read_text()[-4000:])
+        print((self.slurm.shared / f"{self.id}.out").read_text(errors="replace")[-4000:])
         return self.field("JobState")
 
     def await_next_allocation(self):

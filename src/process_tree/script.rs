@@ -55,7 +55,7 @@ fn note_commands(script: &mut Script, line: &str, words: &[&str]) {
 
     let loops_on_sleep = words.windows(2).any(|pair| pair == ["while", "sleep"]);
     let depends_on_sleep = words.contains(&"sleep") && line.contains("&&");
-    script.minds_failure |= loops_on_sleep || depends_on_sleep;
+    script.stops_at_failure |= loops_on_sleep || depends_on_sleep;
 
     for (index, word) in words.iter().enumerate() {
         if *word == "set" {
@@ -75,7 +75,7 @@ fn note_options<'a>(script: &mut Script, mut words: impl Iterator<Item = &'a str
             continue;
         }
         let name = if letters.ends_with('o') { words.next() } else { None };
-        script.minds_failure |= letters.contains('e') || name == Some("errexit");
+        script.stops_at_failure |= letters.contains('e') || name == Some("errexit");
         script.controls_jobs |= letters.contains('m') || name == Some("monitor");
     }
 }

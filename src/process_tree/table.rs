@@ -121,7 +121,7 @@ pub struct Script {
     pub trap_may_wait: bool,
     /// The script has `set -e`, or a `sleep` as a condition, so a killed `sleep` would change its
     /// course.
-    pub minds_failure: bool,
+    pub stops_at_failure: bool,
     /// The script has `set -m`.
     pub controls_jobs: bool,
     /// The script sources another file, in which anything may stand.

@@ -8,7 +8,7 @@ use crate::base::node::{Node, NodeRole};
 use crate::base::process::Exit;
 use crate::base::signal::Signal;
 use crate::base::text;
-use crate::process_tree::stop::Inner;
+use crate::process_tree::stop::InnerProgram;
 use crate::supervisor::judge::FRUITLESS_ATTEMPTS;
 use crate::supervisor::verdict::{
     Allowance, Cause, Measure, Next, NoRestartReason, Verdict, WorkerEnd,
@@ -268,7 +268,7 @@ fn of_stop(outcome: &Outcome, request: StopRequest, cause: Option<&Cause>) -> Ve
 }
 
 /// How the programs behind the wrappers ended, with any that failed first.
-fn inner_ends(inner: &[Inner]) -> Option<String> {
+fn inner_ends(inner: &[InnerProgram]) -> Option<String> {
     let mut ends: Vec<_> = inner.iter().filter_map(|it| Some((it.exit?, &it.name))).collect();
     ends.sort_by_key(|(exit, name)| (*exit == Exit::Code(0), *name));
     ends.dedup();

@@ -30,7 +30,7 @@ pub struct Received {
 }
 
 /// One of the four signals that end a job.
-pub struct Ending {
+pub struct EndingSignal {
     pub signal: Signal,
     pub is_from_terminal: bool,
 }
@@ -82,7 +82,7 @@ impl SignalSource {
         self.endings.get_read().as_fd()
     }
 
-    pub fn rest_fd(&self) -> BorrowedFd<'_> {
+    pub fn others_fd(&self) -> BorrowedFd<'_> {
         self.rest.as_fd()
     }
 
@@ -91,8 +91,8 @@ impl SignalSource {
     }
 
     /// Several signals of one kind that came together count as one, as they do for the kernel.
-    pub fn take_endings_with_origin(&mut self) -> Vec<Ending> {
-        let mut endings: Vec<Ending> = Vec::new();
+    pub fn take_endings_with_origin(&mut self) -> Vec<EndingSignal> {
+        let mut endings: Vec<EndingSignal> = Vec::new();
         for info in self.endings.pending() {
             let signal = Signal(info.si_signo);
             // When a terminal closes, it is the shell that passes SIGHUP on to its jobs.
@@ -100,13 +100,13 @@ impl SignalSource {
                 || (signal == Signal::HUP && terminal::has_hung_up());
             match endings.iter_mut().find(|ending| ending.signal == signal) {
                 Some(ending) => ending.is_from_terminal |= is_from_terminal,
-                None => endings.push(Ending { signal, is_from_terminal }),
+                None => endings.push(EndingSignal { signal, is_from_terminal }),
             }
         }
         endings
     }
 
-    pub fn take_rest(&mut self) -> Vec<Received> {
+    pub fn take_others(&mut self) -> Vec<Received> {
         let infos = std::iter::from_fn(|| self.rest.read_signal().ok().flatten()).take(BATCH);
         let received = infos.map(|info| Received {
             signal: Signal(info.ssi_signo as i32),
@@ -119,7 +119,7 @@ impl SignalSource {
 
     /// Drops the signals meant for a worker that came during a long wait, when there was none.
     pub fn drop_workers_signals(&mut self) {
-        for Received { signal, .. } in self.take_rest() {
+        for Received { signal, .. } in self.take_others() {
             if signal != Signal::CHLD && !signal.is_for_whole_job() {
                 // Passed on, the signal would come before the worker has a handler, and kill it.
                 log::warn!("{signal} came before the worker started, and is dropped");

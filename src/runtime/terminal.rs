@@ -59,7 +59,8 @@ impl Terminal {
             self.is_lent && self.borrower != Some(worker) || tcgetpgrp(&fd) == Ok(getpgrp());
         let is_done = is_ours && tcsetpgrp(&fd, worker).is_ok();
         self.is_lent |= is_done;
-        (self.fd, self.borrower) = (Some(fd), Some(worker));
+        self.fd = Some(fd);
+        self.borrower = Some(worker);
         is_done
     }
 

@@ -9,7 +9,7 @@ use super::progress::{Checkpoints, Progress};
 use super::worker::{Complaint, End, Worker};
 use crate::base::error::Error;
 use crate::base::process::Pid;
-use crate::process_tree::stop::{Inner, Leader};
+use crate::process_tree::stop::{InnerProgram, Leader};
 use crate::training::suspect::{Limit, RankState};
 
 #[derive(Debug)]
@@ -49,7 +49,7 @@ pub struct StopSummary {
     /// The stop reached a launcher whose status says nothing of how its ranks ended.
     pub hides_failures: bool,
     /// The programs that handled the stop behind a wrapper.
-    pub inner: Vec<Inner>,
+    pub inner: Vec<InnerProgram>,
     /// The worker whose status counts here: the first that failed, or else the first.
     pub worker: Option<WorkerEnd>,
     pub has_failed: bool,

@@ -173,7 +173,8 @@ impl Progress {
         self.signs.has_raised = ranks.iter().any(RankSample::has_raised);
         self.is_in_debugger = ranks.iter().any(|rank| rank.is_in_debugger);
         if !had_steps && self.signs.steps > 0 {
-            cx.milestone(Milestone::FirstStep);
+            let time = ranks.iter().filter_map(|rank| rank.first_step).min().unwrap_or(cx.now);
+            cx.milestone(Milestone::FirstStep { ago: cx.now.saturating_duration_since(time) });
         }
     }
 }

@@ -50,7 +50,7 @@ impl Allocation {
     fn start(&mut self) -> &mut Self {
         let start = Milestone::Start { attempt: self.attempt };
         self.attempt += 1;
-        self.after(seconds(1), start).after(seconds(10), Milestone::FirstStep)
+        self.after(seconds(1), start).after(seconds(10), Milestone::FirstStep { ago: seconds(0) })
     }
 
     fn save_after(&mut self, time: u64, took: u64) -> &mut Self {
@@ -234,6 +234,15 @@ fn a_page_for_a_thousand_nodes_has_a_bounded_number_of_series() {
     assert!(page.lines().filter(|line| !line.starts_with('#')).count() < 560);
 }
 
+#[test]
+fn training_counts_from_the_first_step_and_not_from_when_it_was_seen() {
+    let mut job = Allocation::new(0, 0);
+    job.after(seconds(1), Milestone::Start { attempt: 0 });
+    job.after(seconds(10), Milestone::FirstStep { ago: seconds(3) });
+    let times = job.end_after(20, 0, success()).goodput().unwrap().seconds;
+    assert_eq!([times[Part::Starting], times[Part::Training]].map(|it| it.0), [7000, 23_000]);
+}
+
 fn time() -> impl Strategy<Value = Duration> {
     prop_oneof![Just(0), 0..5_000_000u64, 0..5_000_000_000u64].prop_map(Duration::from_micros)
 }
@@ -241,7 +250,7 @@ fn time() -> impl Strategy<Value = Duration> {
 /// What may happen between an attempt's start and its end, in any order and at any time.
 fn incident() -> impl Strategy<Value = Milestone> {
     prop_oneof![
-        Just(Milestone::FirstStep),
+        time().prop_map(|ago| Milestone::FirstStep { ago }),
         Just(Milestone::StallOver),
         time().prop_map(|took| Milestone::Save { took, path: None }),
         time().prop_map(|still_for| Milestone::Stall { still_for, limit: still_for }),

@@ -87,12 +87,12 @@ fn a_wait_in_a_trap_is_told_from_the_scripts_own() {
 #[test]
 fn options_are_found_in_the_script_and_on_its_command_line() {
     for text in ["set -euo pipefail", "set -o pipefail -o errexit", "while sleep 5; do :; done"] {
-        assert!(skim(text).minds_failure, "{text}");
+        assert!(skim(text).stops_at_failure, "{text}");
     }
     for text in ["set -uo pipefail", "set +e", "echo -e x", "while :; do sleep 5; done"] {
-        assert!(!skim(text).minds_failure, "{text}");
+        assert!(!skim(text).stops_at_failure, "{text}");
     }
-    assert!(script::skim("", &words("bash --norc -ex run")).minds_failure);
-    assert!(!script::skim("", &words("bash run -e")).minds_failure);
+    assert!(script::skim("", &words("bash --norc -ex run")).stops_at_failure);
+    assert!(!script::skim("", &words("bash run -e")).stops_at_failure);
     assert!(skim("set -em").controls_jobs && !skim("python -m train").controls_jobs);
 }

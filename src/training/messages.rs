@@ -32,6 +32,8 @@ pub struct Report {
     pub is_answer: bool,
     pub rank: Option<usize>,
     pub steps: u64,
+    /// It means something only once there is a step.
+    pub first_step_age_ms: u64,
     /// Each process group's name, and how many collectives the rank has entered in it. A Python
     /// that is exiting no longer reads them.
     pub entered: Option<Vec<(String, u64)>>,

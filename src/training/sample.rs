@@ -1,6 +1,7 @@
 //! One rank, as trainit sees it at one moment.
 
 use std::rc::Rc;
+use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,7 @@ pub struct RankSample {
     /// Without the observer, only `is_at_work` and `condition` are known.
     pub is_observed: bool,
     pub steps: u64,
+    pub first_step: Option<Instant>,
     /// A count that grows whenever the rank enters or completes a collective.
     pub collectives: u64,
     pub groups: Vec<GroupCount>,
@@ -59,6 +61,7 @@ impl RankSample {
             rank: None,
             is_observed: false,
             steps: 0,
+            first_step: None,
             collectives: 0,
             groups: Vec::new(),
             is_at_work: false,

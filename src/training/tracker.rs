@@ -166,6 +166,10 @@ impl Tracker {
 
     pub fn note_report(&mut self, now: Instant, mut report: Report) {
         let new_steps = report.steps.saturating_sub(self.sample.steps);
+        if new_steps > 0 && self.sample.steps == 0 {
+            let age = Duration::from_millis(report.first_step_age_ms);
+            self.sample.first_step = now.checked_sub(age);
+        }
         if new_steps > 0 {
             self.steps_per_report = new_steps.max(self.steps_per_report / 2);
             self.sample.steps = report.steps;

@@ -45,7 +45,7 @@ impl Leader {
 
 /// A program that the stop reached behind shells and wrappers. Its end says more than theirs.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Inner {
+pub struct InnerProgram {
     pub name: String,
     pub exit: Option<Exit>,
 }
@@ -80,7 +80,7 @@ pub struct Stop {
     pub hides_failures: bool,
     /// Workers that got SIGTERM in place of the stop's signal, since they had no trap for that.
     pub substituted: Vec<Pid>,
-    pub inner: BTreeMap<Pid, Inner>,
+    pub inner: BTreeMap<Pid, InnerProgram>,
 }
 
 impl Stop {

@@ -110,7 +110,7 @@ impl Timeline {
                 self.has_told_of_stop = false;
                 (Kind::Start, format!("attempt {attempt} starts"))
             }
-            Milestone::FirstStep => (Kind::FirstStep, "the first step is done".to_owned()),
+            Milestone::FirstStep { .. } => (Kind::FirstStep, "the first step is done".to_owned()),
             Milestone::Save { took, ref path } => {
                 self.counts.saves += 1;
                 self.last_save = Some(now.elapsed);
@@ -205,7 +205,7 @@ fn headline(cause: &Cause) -> String {
 fn change_of(milestone: &Milestone) -> Option<Change> {
     Some(match *milestone {
         Milestone::Start { attempt } => Change::Start { attempt },
-        Milestone::FirstStep => Change::FirstStep,
+        Milestone::FirstStep { ago } => Change::FirstStep { ago },
         Milestone::Save { took, .. } => Change::Save { took },
         Milestone::Stall { still_for, .. } => Change::Stall { still_for },
         Milestone::StallOver => Change::StallOver,

@@ -10,7 +10,9 @@ pub enum Change {
     Start {
         attempt: u32,
     },
-    FirstStep,
+    FirstStep {
+        ago: Duration,
+    },
     /// A save is whole. It holds the training up to its beginning, `took` ago.
     Save {
         took: Duration,
@@ -62,14 +64,13 @@ impl Account {
                 self.current.has_started = true;
                 self.enter(Part::Starting);
             }
-            Change::FirstStep if matches!(self.part, Part::Starting | Part::Stalled) => {
-                self.current.has_stepped = true;
-                self.enter(Part::Training);
+            Change::FirstStep { ago } if matches!(self.part, Part::Starting | Part::Stalled) => {
+                self.begin_training(ago.into());
             }
             Change::StallOver if self.part == Part::Stalled => {
                 self.enter(if self.current.has_stepped { Part::Training } else { Part::Starting });
             }
-            Change::FirstStep | Change::StallOver => {}
+            Change::FirstStep { .. } | Change::StallOver => {}
             Change::Save { took } => {
                 let trained_since = self.trained_until.minus(self.counted_until.minus(took.into()));
                 self.current.unsaved_seconds = self.current.unsaved_seconds.min(trained_since);
@@ -117,6 +118,17 @@ impl Account {
     fn enter(&mut self, part: Part) {
         self.part = part;
         self.part_began = self.counted_until;
+    }
+
+    /// The last `ago` was training already.
+    fn begin_training(&mut self, ago: Millis) {
+        let trained = ago.min(self.counted_until.minus(self.part_began));
+        self.current.seconds.transfer(trained, self.part, Part::Training);
+        self.current.unsaved_seconds += trained;
+        self.current.has_stepped = true;
+        self.trained_until = self.counted_until;
+        self.part = Part::Training;
+        self.part_began = self.counted_until.minus(trained);
     }
 
     /// The last `still_for` was taken for work, and was none.

@@ -7,7 +7,7 @@ use crate::base::process::Pid;
 use crate::base::signal::Signal;
 use crate::runtime::journal::Notifier;
 use crate::runtime::output::{self, Output, Stream};
-use crate::runtime::signal_source::{Ending, Received};
+use crate::runtime::signal_source::{EndingSignal, Received};
 use crate::supervisor::Event;
 use crate::sys::process::{Change, next_change};
 use crate::sys::wait;
@@ -37,7 +37,7 @@ impl Driver<'_> {
         let mut first_changed = None;
         let is_resized = self.output.as_mut().is_some_and(Output::follow_window_size);
         let others = if ready.contains(&Source::OtherSignals) {
-            self.signals.take_rest()
+            self.signals.take_others()
         } else {
             Vec::new()
         };
@@ -51,7 +51,8 @@ impl Driver<'_> {
             }
         }
         if ready.contains(&Source::Endings) {
-            for Ending { signal, is_from_terminal } in self.signals.take_endings_with_origin() {
+            for EndingSignal { signal, is_from_terminal } in self.signals.take_endings_with_origin()
+            {
                 // Node 0 stays no longer for the others' sake.
                 self.link.take_if(|_| self.supervisor.is_done());
                 self.tell(Event::Signal { signal, is_from_terminal });
@@ -80,7 +81,7 @@ impl Driver<'_> {
     fn sleep(&self) -> Vec<Source> {
         let now = Instant::now();
         let mut inputs = vec![
-            (Source::OtherSignals, self.signals.rest_fd()),
+            (Source::OtherSignals, self.signals.others_fd()),
             (Source::Endings, self.signals.endings_fd()),
         ];
         inputs.extend(self.link.iter().map(|driver| (Source::Link, driver.fd())));

@@ -302,6 +302,7 @@ class Reporter:
         report = {
             "is_answer": is_answer,
             "steps": self.observer.steps,
+            "first_step_age_ms": int(1000 * (monotonic() - self.observer.first_step_time)),
             "place": place,
             "script_end": attempt(lambda: self.script_end(frames)),
             "rank": attempt(own_rank),
@@ -349,6 +350,7 @@ class Observer:
         self.has_started = False
         self.counts_steps = False
         self.steps = 0
+        self.first_step_time = 0.0
         self.optimizers_of_step = set()  # type: set[int]
         self.has_inherited_groups = False
         # Data loaders and the ranks of `mp.spawn` start alike, so these wait until they train.
@@ -404,6 +406,8 @@ class Observer:
         seen = self.optimizers_of_step
         if not seen or id(optimizer) in seen or len(seen) >= MAX_OPTIMIZERS:
             seen.clear()
+            if not self.steps:
+                self.first_step_time = monotonic()
             self.steps += 1
             if not self.has_started:
                 self.start()

@@ -13,7 +13,10 @@ pub enum Milestone {
     Start {
         attempt: u32,
     },
-    FirstStep,
+    /// It is seen only at the next check.
+    FirstStep {
+        ago: Duration,
+    },
     /// A save is whole.
     Save {
         took: Duration,

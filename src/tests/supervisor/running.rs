@@ -146,9 +146,10 @@ fn steps_and_saves_are_milestones() {
     assert_eq!(milestones(&mut bench), [Milestone::Start { attempt: 0 }]);
     for step in 1..3 {
         bench.ranks = at_step(step);
+        bench.ranks[0].first_step = Some(bench.began);
         bench.wait(seconds(1));
     }
-    assert_eq!(milestones(&mut bench), [Milestone::FirstStep]);
+    assert_eq!(milestones(&mut bench), [Milestone::FirstStep { ago: seconds(1) }]);
     bench.wait(seconds(3));
     let progress = bench.supervisor.progress();
     assert_eq!((progress.steps, progress.still_for), (Some(2), seconds(3)));

@@ -257,7 +257,7 @@ fn looks_after_its_jobs(shell: &Process, trap: Trap) -> bool {
 /// Cutting such a `sleep` short would gain little, or would end a script that still has work to do.
 fn is_short_sleep(shell: &Process, commands: &[&Process]) -> bool {
     let [command] = commands else { return false };
-    let minds_failure = shell.program.script.is_none_or(|script| script.minds_failure);
-    let limit = if minds_failure { SHORT_SLEEP_UNDER_SET_E } else { SHORT_SLEEP };
+    let stops_at_failure = shell.program.script.is_none_or(|script| script.stops_at_failure);
+    let limit = if stops_at_failure { SHORT_SLEEP_UNDER_SET_E } else { SHORT_SLEEP };
     command.program.sleeps_for.is_some_and(|time| time <= limit)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{SETTLE_TIME, Walk, contains, ids};
 use crate::base::signal::Signal;
 use crate::process_tree::stop::record::{Reminder, Signalled, Treatment};
-use crate::process_tree::stop::{Action, Inner};
+use crate::process_tree::stop::{Action, InnerProgram};
 use crate::process_tree::table::{Kind, LauncherKind, Process, State};
 use crate::process_tree::{Recipient, jobs};
 
@@ -118,7 +118,7 @@ impl<'a> Walk<'a> {
         } else if self.may_be_trainer(process)
             && (is_in_charge || self.is_beside_handling_job(process))
         {
-            let inner = Inner { name: process.program.name.clone(), exit: None };
+            let inner = InnerProgram { name: process.program.name.clone(), exit: None };
             self.stop.inner.entry(process.pid).or_insert(inner);
         }
     }

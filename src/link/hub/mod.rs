@@ -24,6 +24,7 @@ use peers::Peers;
 use phases::Phase;
 use slot::{Contact, Holder, NODE_0, NodeSlot, SlotId};
 use stacks::StacksRound;
+use transitions::LINGER;
 
 use super::config::Config;
 use super::events::{Connection, Effect, Event, OWN, Task};
@@ -149,9 +150,12 @@ impl Hub {
 
     pub fn may_exit(&self, now: Instant) -> bool {
         let Phase::Over(over) = &self.phase else { return true };
-        let is_done = |slot: &NodeSlot| {
-            let is_given_up = slot.is_lost_for(self.config.join_timeout, now);
-            !slot.is_connected() && (slot.knows_the_end || is_given_up || !over.awaits_latecomers)
+        let is_done = |slot: &NodeSlot| match slot.contact {
+            Contact::Connected(_) => false,
+            _ if slot.knows_the_end || slot.is_lost_for(self.config.join_timeout, now) => true,
+            // A node that has only just lost its connection is dialling again.
+            Contact::LostSince(time) if now < time + LINGER && slot.request().is_none() => false,
+            _ => !over.awaits_latecomers,
         };
         over.until.is_none_or(|until| now >= until) || self.slots.values().all(is_done)
     }

@@ -15,7 +15,7 @@ use crate::supervisor::{Level, StopRequest};
 use crate::training::saves::TornRuling;
 
 /// How long node 0 outlasts the job, for the others to hear how it ended.
-const LINGER: Duration = Duration::from_secs(3);
+pub const LINGER: Duration = Duration::from_secs(3);
 
 impl Hub {
     /// Takes the step, if any, that the nodes' states allow.

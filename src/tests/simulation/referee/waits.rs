@@ -102,8 +102,9 @@ fn may_give_up(truth: Truth, launch: &Launch, time: Time) -> bool {
         of_run.filter(|attempt| attempt.started <= time)
     };
     let has_no_start = attempts().flat_map(|it| &it.faults).any(|it| it.kind == FaultKind::NoStart);
-    let is_duplicate =
-        launch.has_twin || peers().any(|peer| peer.has_twin) && attempts().count() == 0;
+    // Where the platform lets two run as node 0, a node may join the one that the others haven't.
+    let is_duplicate = launch.has_twin
+        || peers().any(|peer| peer.has_twin && (peer.machine == 0 || attempts().count() == 0));
     let meets_other_job = truth.scenario.second_run.is_none()
         && history.launches.iter().any(|other| {
             // The old job must leave. The new one fails only where its node 0's port was taken.

@@ -27,6 +27,8 @@ pub const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 /// Steps come ever more rarely, so that they take no time from a long save.
 const SHORTEST_STEP: Duration = Duration::from_millis(10);
 const LONGEST_STEP: Duration = Duration::from_millis(500);
+/// A step reads every process, so steps are rarer where there are many.
+const STEP_PER_PROCESS: Duration = Duration::from_millis(3);
 /// Processes that end together should cost one look, not one each.
 const STEP_AFTER_EXIT: Duration = Duration::from_millis(3);
 const FIRST_NOTICE: Duration = Duration::from_secs(10);
@@ -182,7 +184,7 @@ impl Shutdown {
                 running.iter().copied().filter(|pid| table.get(*pid).is_none()).collect();
         }
         let lasted = cx.now - self.began;
-        self.next_step = cx.now + (lasted / 10).clamp(SHORTEST_STEP, LONGEST_STEP);
+        self.next_step = cx.now + time_to_next_step(lasted, &snapshot);
         if self.is_time_to_kill(cx, subjects) {
             return self.kill_all(cx, &snapshot, &running, subjects);
         }
@@ -278,6 +280,14 @@ impl Shutdown {
         };
         text::some_of(&names)
     }
+}
+
+fn time_to_next_step(lasted: Duration, snapshot: &ProcessSnapshot) -> Duration {
+    let processes = match snapshot {
+        ProcessSnapshot::Table(table) => table.alive().count() as u32,
+        ProcessSnapshot::GroupsOnly { .. } => 0,
+    };
+    (lasted / 10).max(STEP_PER_PROCESS * processes).clamp(SHORTEST_STEP, LONGEST_STEP)
 }
 
 /// Without `/proc`, a process that left its worker's group can't be seen or told to stop.

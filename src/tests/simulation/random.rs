@@ -103,7 +103,7 @@ fn one_node() {
 
 #[test]
 fn linked() {
-    play_many(Theme::Linked, 800, &all_rules_but(&[Rule::RunsDoNotMix]));
+    play_many(Theme::Linked, 1000, &all_rules_but(&[Rule::RunsDoNotMix]));
 }
 
 #[test]

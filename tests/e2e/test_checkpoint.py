@@ -49,6 +49,8 @@ LAYOUTS = {
     "conda-run": [*CONDA_RUN, "python", *TRAINER[1:]],
     "conda-run-live": [*CONDA_RUN, "--no-capture-output", "python", *TRAINER[1:]],
 }
+# test_entrypoints.py has many more shell layouts, with a worker that starts sooner.
+IN_CI = {"direct", "tee", "nested-scripts", "script-with-dash", "uv-run", "conda-run"}
 
 
 def start_training(docker, command, options=()):
@@ -60,7 +62,10 @@ def start_training(docker, command, options=()):
     return container
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    "layout",
+    [pytest.param(name, marks=[] if name in IN_CI else [pytest.mark.long]) for name in LAYOUTS],
+)
 def test_docker_stop_saves_after_exactly_one_signal(docker, layout):
     status = start_training(docker, LAYOUTS[layout]).stop()
     assert checkpoints(docker.shared) == {0: 1}

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from harness.hosts import NODES
 from harness.paths import program, worker
 from harness.platforms import polyaxon_env, sagemaker_hosts, start_sagemaker_host
@@ -69,6 +70,7 @@ def test_all_nodes_restart_after_a_crash_and_hangs(docker, undisturbed_weights):
         assert suspects == [("1", "algo-2"), ("0", "algo-1")]
 
 
+@pytest.mark.long
 def test_the_job_goes_on_when_nodes_are_replaced(docker, undisturbed_weights):
     def replace(node, step):
         release(docker.shared, step)
@@ -96,6 +98,7 @@ def test_the_job_goes_on_when_nodes_are_replaced(docker, undisturbed_weights):
     assert "joining the job at restart 3" in log(job[0])
 
 
+@pytest.mark.long
 def test_a_host_that_dies_in_silence_is_the_suspect_and_is_replaced(cluster, undisturbed_weights):
     def start(host):
         options = [f"--hosts={','.join(NODES)}", "--max-restarts=1", "--hang-timeout=3s"]

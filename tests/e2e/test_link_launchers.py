@@ -23,6 +23,7 @@ RESTARTING = ["trainit", "--max-restarts=1", "--", "sh", "-c", FAIL_ONCE]
 ALL_BACK = [f"rank {rank} is back" for rank in range(3)]
 
 
+@pytest.mark.long
 def test_the_batch_script_restarts_within_its_allocation(slurm, undisturbed_weights):
     shutil.copy(EXAMPLES / "slurm-job.sh", slurm.shared)
     train = shlex.join([program("torch"), "workers/resuming_trainer.py", "/mnt", "15:2:SIGKILL"])

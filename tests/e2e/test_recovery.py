@@ -11,6 +11,7 @@ from harness.training import by_rank, first_steps, trainer
 REPORT = "--report=/mnt/report.json"
 
 
+@pytest.mark.long
 def test_ddp_ends_with_the_same_weights_after_four_kinds_of_fault(docker, undisturbed_weights):
     faults = ["15:1:SIGKILL", "25:2:exception", "35:1:SIGSTOP", "45:2:deadlock"]
     options = ["--nproc=3", "--max-restarts=4", "--hang-timeout=3s", "--log-dir=/mnt/logs", REPORT]

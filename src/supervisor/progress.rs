@@ -99,7 +99,9 @@ impl Progress {
         self.checkpoints.whole = sample.new_whole_count;
         self.checkpoints.is_any_whole |= sample.newest_whole.is_some();
         if is_new_checkpoint {
-            cx.milestone(Milestone::Save { took, path: sample.newest_whole.clone() });
+            let ago = sample.newest_whole_age;
+            let path = sample.newest_whole.clone();
+            cx.milestone(Milestone::Save { ago, took: took.saturating_sub(ago), path });
             self.save = None;
         }
         match &sample.under_way {
@@ -120,7 +122,7 @@ impl Progress {
         if let Some(SaveUnderWay { since, path }) = self.save.take()
             && !self.checkpoints.is_any_whole
         {
-            cx.milestone(Milestone::Save { took: cx.now - since, path });
+            cx.milestone(Milestone::Save { ago: Duration::ZERO, took: cx.now - since, path });
         }
     }
 

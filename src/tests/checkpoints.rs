@@ -244,6 +244,18 @@ fn whole_checkpoints_are_counted_once_each() {
 }
 
 #[test]
+fn a_file_servers_slow_clock_does_not_age_a_new_checkpoint() {
+    let disk = Disk::with(&["checkpoint-1/w"]);
+    let began = Instant::now();
+    let mut node = disk.node(GLOB);
+    node.look();
+    disk.write("checkpoint-1/state.json", "{}");
+    set_time(&disk.path("checkpoint-1/state.json"), 2_000_000);
+    let age = node.look().newest_whole_age;
+    assert!(Duration::ZERO < age && age <= began.elapsed(), "{age:?}");
+}
+
+#[test]
 fn without_a_marker_each_version_of_a_file_is_a_checkpoint_and_nothing_moves() {
     let disk = Disk::with(&["last.ckpt"]);
     let mut node = Node::new(Checkpoints::new(&disk.path("*.ckpt"), None));

@@ -54,7 +54,10 @@ impl Allocation {
     }
 
     fn save_after(&mut self, time: u64, took: u64) -> &mut Self {
-        self.after(seconds(time), Milestone::Save { took: seconds(took), path: None })
+        self.after(
+            seconds(time),
+            Milestone::Save { ago: seconds(0), took: seconds(took), path: None },
+        )
     }
 
     /// The stop takes 2 s.
@@ -106,6 +109,14 @@ fn read(lines: &[String]) -> History {
     let mut reader = HistoryReader::default();
     lines.iter().for_each(|line| reader.read_line(line.as_bytes()));
     reader.finish().unwrap()
+}
+
+#[test]
+fn training_between_a_save_and_the_look_that_saw_it_is_not_saved() {
+    let mut job = Allocation::new(0, 0);
+    let save = Milestone::Save { ago: seconds(1), took: seconds(5), path: None };
+    job.start().after(seconds(100), save).end_after(20, 0, failure());
+    assert_eq!(parts(&job.goodput().unwrap())[..2], [94, 26]);
 }
 
 #[test]
@@ -252,7 +263,7 @@ fn incident() -> impl Strategy<Value = Milestone> {
     prop_oneof![
         time().prop_map(|ago| Milestone::FirstStep { ago }),
         Just(Milestone::StallOver),
-        time().prop_map(|took| Milestone::Save { took, path: None }),
+        (time(), time()).prop_map(|(ago, took)| Milestone::Save { ago, took, path: None }),
         time().prop_map(|still_for| Milestone::Stall { still_for, limit: still_for }),
         time().prop_map(|still_for| Milestone::Stopping { still_for }),
     ]

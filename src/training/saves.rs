@@ -1,5 +1,7 @@
 //! What trainit knows of a job's saves, and which checkpoint it takes for torn.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 /// One look at what this node's workers write, and at `--checkpoints`.
@@ -8,6 +10,8 @@ pub struct SaveSample {
     pub under_way: Option<Save>,
     /// The path of the newest whole entry of `--checkpoints`.
     pub newest_whole: Option<String>,
+    /// How long before this look that entry became whole, if it is new.
+    pub newest_whole_age: Duration,
     /// How many entries have become whole since trainit started.
     pub new_whole_count: u64,
 }

@@ -111,9 +111,9 @@ impl Timeline {
                 (Kind::Start, format!("attempt {attempt} starts"))
             }
             Milestone::FirstStep { .. } => (Kind::FirstStep, "the first step is done".to_owned()),
-            Milestone::Save { took, ref path } => {
+            Milestone::Save { ago, took, ref path } => {
                 self.counts.saves += 1;
-                self.last_save = Some(now.elapsed);
+                self.last_save = Some(now.elapsed.saturating_sub(ago));
                 let message = format!("saved {}", path.as_deref().unwrap_or("a checkpoint"));
                 (Kind::Save { path: path.clone(), seconds: took.into() }, message)
             }
@@ -206,7 +206,7 @@ fn change_of(milestone: &Milestone) -> Option<Change> {
     Some(match *milestone {
         Milestone::Start { attempt } => Change::Start { attempt },
         Milestone::FirstStep { ago } => Change::FirstStep { ago },
-        Milestone::Save { took, .. } => Change::Save { took },
+        Milestone::Save { ago, took, .. } => Change::Save { began_ago: ago + took },
         Milestone::Stall { still_for, .. } => Change::Stall { still_for },
         Milestone::StallOver => Change::StallOver,
         Milestone::Stopping { still_for } => Change::Stopping { still_for },

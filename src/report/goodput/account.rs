@@ -13,9 +13,9 @@ pub enum Change {
     FirstStep {
         ago: Duration,
     },
-    /// A save is whole. It holds the training up to its beginning, `took` ago.
+    /// A save is whole. It holds the training up to its beginning.
     Save {
-        took: Duration,
+        began_ago: Duration,
     },
     /// A stall is noticed only after it has lasted for a while.
     Stall {
@@ -71,8 +71,9 @@ impl Account {
                 self.enter(if self.current.has_stepped { Part::Training } else { Part::Starting });
             }
             Change::FirstStep { .. } | Change::StallOver => {}
-            Change::Save { took } => {
-                let trained_since = self.trained_until.minus(self.counted_until.minus(took.into()));
+            Change::Save { began_ago } => {
+                let began = self.counted_until.minus(began_ago.into());
+                let trained_since = self.trained_until.minus(began);
                 self.current.unsaved_seconds = self.current.unsaved_seconds.min(trained_since);
                 self.current.sees_saves = true;
             }

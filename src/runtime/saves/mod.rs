@@ -151,6 +151,7 @@ impl Inspector {
         SaveSample {
             under_way: saves.into_iter().flatten().max_by_key(|save| save.stage),
             newest_whole: progress.newest_whole(),
+            newest_whole_age: progress.newest_whole_age(),
             new_whole_count: progress.new_whole_count(),
         }
     }

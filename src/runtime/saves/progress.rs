@@ -19,6 +19,7 @@ pub struct CheckpointProgress {
     new_whole_count: u64,
     unfinished: Option<Unfinished>,
     last_look: Instant,
+    between_looks: Duration,
 }
 
 /// The latest entry that is not whole.
@@ -37,6 +38,7 @@ impl CheckpointProgress {
             new_whole_count: 0,
             unfinished: None,
             last_look: Instant::now(),
+            between_looks: Duration::ZERO,
             checkpoints,
         };
         for (entry, metadata) in progress.checkpoints.in_order(progress.checkpoints.matches()) {
@@ -54,6 +56,12 @@ impl CheckpointProgress {
 
     pub fn new_whole_count(&self) -> u64 {
         self.new_whole_count
+    }
+
+    /// A new entry became whole after the look before, whatever the file server's clock says.
+    pub fn newest_whole_age(&self) -> Duration {
+        let written = self.newest_whole.as_ref().and_then(|path| self.whole.get(path));
+        written.and_then(|time| time.elapsed().ok()).unwrap_or_default().min(self.between_looks)
     }
 
     /// Returns the save that is under way in an entry, if one is.
@@ -76,6 +84,7 @@ impl CheckpointProgress {
                 self.note_whole(entry.path, written);
             }
         }
+        self.between_looks = now - self.last_look;
         self.last_look = now;
         save.map(|(stage, path)| Save { stage, path: Some(path.display().to_string()) })
     }

@@ -17,8 +17,9 @@ pub enum Milestone {
     FirstStep {
         ago: Duration,
     },
-    /// A save is whole.
+    /// A save has been whole for `ago`.
     Save {
+        ago: Duration,
         took: Duration,
         path: Option<String>,
     },

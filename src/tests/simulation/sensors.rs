@@ -53,7 +53,7 @@ impl Sensors {
         let under_way = self.saver.map(|_| Save { stage: SaveStage::Growing, path: None });
         let count = if knows_checkpoints { self.whole_checkpoints } else { 0 };
         let newest_whole = if count > 0 { Some(format!("checkpoint-{count}")) } else { None };
-        SaveSample { under_way, newest_whole, new_whole_count: count }
+        SaveSample { under_way, newest_whole, new_whole_count: count, ..SaveSample::default() }
     }
 
     pub fn memory(&self) -> MemorySample {

@@ -157,20 +157,25 @@ fn steps_and_saves_are_milestones() {
     let look = |bench: &mut Bench, path: Option<&str>, new_whole_count| {
         let under_way = path.map(|it| Save { stage: SaveStage::Growing, path: Some(it.into()) });
         let newest_whole = (new_whole_count > 0).then(|| "step-1".to_owned());
-        let sample = SaveSample { under_way, newest_whole, new_whole_count };
+        let newest_whole_age = seconds(1);
+        let sample = SaveSample { under_way, newest_whole, newest_whole_age, new_whole_count };
         bench.send(Event::Saves { sample, is_close_look: false });
         bench.wait(seconds(2));
     };
-    let saved = |path: &str| Milestone::Save { took: seconds(2), path: Some(path.to_owned()) };
+    let saved = |path: &str, ago, took| Milestone::Save {
+        ago: seconds(ago),
+        took: seconds(took),
+        path: Some(path.to_owned()),
+    };
     look(&mut bench, Some("model.pt"), 0);
     look(&mut bench, None, 0);
-    assert_eq!(milestones(&mut bench), [saved("model.pt")]);
+    assert_eq!(milestones(&mut bench), [saved("model.pt", 0, 2)]);
     look(&mut bench, Some("step-1/model.pt"), 0);
     look(&mut bench, None, 1);
     // Where checkpoints are known, another file that is written is no save.
     look(&mut bench, Some("predictions.bin"), 1);
     look(&mut bench, None, 1);
-    assert_eq!(milestones(&mut bench), [saved("step-1")]);
+    assert_eq!(milestones(&mut bench), [saved("step-1", 1, 1)]);
 }
 
 #[test]

@@ -21,8 +21,10 @@ def wait_for(condition, what):
 def undisturbed_weights(directory):
     calm = TRAINER.lay_out(directory)
     torchrun = f"{os.environ['TRAINIT_E2E_HOME']}/torch/bin/torchrun"
+    # With no port, torchrun would use this host's name, which resolves to nothing.
+    address = ["--master-addr=127.0.0.1", "--master-port=29500", "--local-addr=127.0.0.1"]
     subprocess.run(
-        [torchrun, f"--nproc-per-node={PODS}", "--master-addr=127.0.0.1", "train.py"],
+        [torchrun, f"--nproc-per-node={PODS}", *address, "train.py"],
         cwd=directory,
         env={"GLOO_SOCKET_IFNAME": "lo", "HOME": str(directory), "USER": "root"},
         timeout=kubectl.DEADLINE_SECONDS,
@@ -46,7 +48,7 @@ def test_a_pod_is_deleted_during_a_save_with_and_without_time_to_finish(namespac
     first = namespace.started(0)
     wait_for(lambda: training.has("holding-at-100"), "the first save")
     namespace.kubectl("delete", "pod", first.name, "--wait=false")
-    namespace.log_line(first, "SIGTERM")
+    namespace.log_line(first, "still stopping")
     training.cancel("hold-at-100")
     assert namespace.ended(0).exit_code == 143
     assert training.has("out/checkpoint-100/trainer_state.json")

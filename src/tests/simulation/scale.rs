@@ -20,7 +20,7 @@ fn traffic_of(nodes: usize, attempts: &[Script]) -> Traffic {
 }
 
 /// All nodes join, one rank fails, and all restart and finish. `docs/performance.md` has it with
-/// `NODES=16000`.
+/// `NODES=4000`.
 #[test]
 fn a_restart_costs_traffic_in_proportion_to_the_nodes() {
     let attempts = [

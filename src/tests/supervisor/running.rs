@@ -259,3 +259,14 @@ fn a_stop_while_leftovers_are_awaited_is_no_success() {
     bench.end_process(Pid::from_raw(7), Exit::Code(0));
     assert_eq!(bench.status(), Some(143));
 }
+
+#[test]
+fn an_unwatched_job_looks_for_a_siblings_save_before_it_stops_the_sibling() {
+    let mut bench = Bench::new(Policy { spares_siblings_save: true, ..Policy::default() }, 2);
+    bench.take();
+    bench.exit(0, Exit::Code(1));
+    bench.wait(seconds(1));
+    let mut effects = bench.take();
+    effects.retain(|effect| matches!(effect, Effect::LookForSaves | Effect::Signal(..)));
+    assert!(matches!(effects[..], [Effect::LookForSaves, Effect::Signal(..), ..]), "{effects:?}");
+}

@@ -66,6 +66,11 @@ impl Probe {
             .expect("the probe has died");
     }
 
+    /// For a worker whose trainit was killed, and which may have gone with it.
+    pub fn dismiss(&mut self) {
+        let _ = self.stream.get_mut().write_all(b"exit 0\n");
+    }
+
     /// `None` once it has ended.
     pub fn next_line(&mut self) -> Option<String> {
         let mut line = String::new();

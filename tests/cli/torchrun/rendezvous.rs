@@ -183,13 +183,13 @@ fn a_spare_or_a_new_head_takes_a_lost_nodes_place_and_the_size_stays() {
     let mut spare = other("a");
     spare.await_log("as a spare");
     second.signal(SIGKILL);
-    lost.tell("exit 0");
+    lost.dismiss();
     survivor.expect_signal(SIGTERM);
     survivor.tell("exit 0");
 
     let [mut lost, mut survivor] = [first.probe("worker"), spare.probe("worker")];
     first.signal(SIGKILL);
-    lost.tell("exit 0");
+    lost.dismiss();
     first.finish();
     let mut new_head = head();
     survivor.expect_signal(SIGTERM);

@@ -7,7 +7,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Instant;
 
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, SockaddrStorage};
 
@@ -20,6 +19,7 @@ use crate::job::address;
 use crate::link::{self, Config, Connection, Effect, Event, Fault, Link, Part, Task, wire};
 use crate::supervisor::Supervisor;
 use crate::sys::sockets::listen_everywhere;
+use crate::sys::wait;
 
 const LISTENER: u64 = u64::MAX;
 /// One wake-up handles no more, so that a flood can't delay a signal.
@@ -58,7 +58,7 @@ impl Listener {
     }
 
     pub(super) fn has_caller(&self) -> bool {
-        poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+        wait::until(Some(Instant::now()), &mut [wait::readable(self.as_fd())])
     }
 }
 
